@@ -1,0 +1,58 @@
+# Compiler settings, and the functions that declare this project's targets.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
+# Installed commands find the library wherever the prefix is moved.
+if(NOT DEFINED CMAKE_INSTALL_RPATH)
+  file(RELATIVE_PATH bin_to_lib
+       "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+endif()
+
+add_compile_options(-Wall -Wextra)
+if(SWITCHML_WERROR)
+  add_compile_options(-Werror)
+endif()
+add_link_options(LINKER:--as-needed)
+
+# Lets `target` and its dependents include the headers among the remaining
+# arguments by their path from the project's root. The root itself is on no
+# include path, so a header of a folder that is not linked cannot be found.
+function(switchml_expose_headers target)
+  set(root "${PROJECT_BINARY_DIR}/headers/${target}")
+  list(FILTER ARGN INCLUDE REGEX "\\.h$")
+  foreach(header IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH header NORMALIZE)
+    file(RELATIVE_PATH name "${PROJECT_SOURCE_DIR}" "${header}")
+    file(CONFIGURE OUTPUT "${root}/${name}" CONTENT "#include \"${header}\"\n" @ONLY)
+  endforeach()
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${root}>")
+endfunction()
+
+# switchml_library(name SOURCES files... [PUBLIC libs...] [PRIVATE libs...])
+# declares one folder's internal library.
+function(switchml_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(${name} STATIC ${ARG_SOURCES})
+  switchml_expose_headers(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# switchml_program(name [INSTALL] SOURCES files... [LINK libs...])
+function(switchml_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "INSTALL" "" "SOURCES;LINK")
+  add_executable(${name} ${ARG_SOURCES})
+  switchml_expose_headers(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LINK})
+  target_compile_definitions(${name} PRIVATE SWITCHML_VERSION="${PROJECT_VERSION}")
+  if(ARG_INSTALL)
+    install(TARGETS ${name})
+  endif()
+endfunction()

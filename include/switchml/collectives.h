@@ -1,0 +1,88 @@
+// The collectives. Every rank calls the same ones, in the same order, with the
+// same count, type and reduction.
+//
+// A call with a bad argument throws Error and has no other effect.
+
+#ifndef SWITCHML_COLLECTIVES_H_
+#define SWITCHML_COLLECTIVES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "switchml/communicator.h"
+#include "switchml/export.h"
+#include "switchml/request.h"
+
+namespace switchml {
+
+// This version sums kFloat32 and kInt32. Any other type or reduction throws
+// Error with ErrorCode::kUnsupported.
+enum class DType {
+  kFloat32,
+  kFloat64,
+  kFloat16,
+  kBFloat16,
+  kInt8,
+  kUInt8,
+  kInt32,
+  kInt64,
+};
+enum class ReduceOp { kSum, kAvg, kMin, kMax, kProd };
+
+// The device stream that orders a collective. Host memory ignores it.
+using Stream = void*;
+
+// Reduces `count` elements of every rank's `in` into every rank's `out`. The
+// buffers need no alignment, and are either the same or do not overlap. With a
+// count of zero they may be null.
+SWITCHML_API void AllReduce(Communicator& comm, const void* in, void* out,
+                            std::size_t count, DType dtype,
+                            ReduceOp op = ReduceOp::kSum, Stream stream = {});
+
+// Queues the same and returns. Queued collectives run back to back; one that
+// shares a buffer with an earlier one sees that one's result.
+SWITCHML_API Request AllReduceAsync(Communicator& comm, const void* in,
+                                    void* out, std::size_t count, DType dtype,
+                                    ReduceOp op = ReduceOp::kSum,
+                                    Stream stream = {});
+
+// Returns once every rank has called it and this rank's earlier collectives
+// have finished.
+SWITCHML_API void Barrier(Communicator& comm, Stream stream = {});
+SWITCHML_API Request BarrierAsync(Communicator& comm, Stream stream = {});
+
+namespace internal {
+
+template <typename T>
+constexpr DType DTypeOf() {
+  if constexpr (std::is_same_v<T, float>) {
+    return DType::kFloat32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DType::kFloat64;
+  } else if constexpr (std::is_same_v<T, std::int8_t>) {
+    return DType::kInt8;
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    return DType::kUInt8;
+  } else if constexpr (std::is_same_v<T, std::int32_t>) {
+    return DType::kInt32;
+  } else {
+    static_assert(
+        std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) == 8,
+        "use float, double, int8_t, uint8_t, int32_t or int64_t");
+    return DType::kInt64;
+  }
+}
+
+}  // namespace internal
+
+// In place, with the type taken from the pointer.
+template <typename T>
+void AllReduce(Communicator& comm, T* data, std::size_t count,
+               ReduceOp op = ReduceOp::kSum, Stream stream = {}) {
+  AllReduce(comm, data, data, count, internal::DTypeOf<T>(), op, stream);
+}
+
+}  // namespace switchml
+
+#endif  // SWITCHML_COLLECTIVES_H_

@@ -1,0 +1,67 @@
+// One rank's membership of a session.
+
+#ifndef SWITCHML_COMMUNICATOR_H_
+#define SWITCHML_COMMUNICATOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "switchml/export.h"
+#include "switchml/options.h"
+
+namespace switchml {
+
+namespace internal {
+class Access;
+class Member;
+}  // namespace internal
+
+// Totals since the communicator joined. Later versions may append fields.
+struct Counters {
+  std::uint64_t collectives = 0;  // Finished without an error.
+  std::uint64_t packets_sent = 0;
+  std::uint64_t packets_received = 0;
+  std::uint64_t bytes_sent = 0;  // With our header, without UDP's and IP's.
+  std::uint64_t bytes_received = 0;
+  std::uint64_t queries = 0;          // Questions about an overdue result.
+  std::uint64_t retransmissions = 0;  // Packets sent again after a loss.
+};
+
+// Any thread may call a communicator, but all ranks must start their
+// collectives in the same order. Once a collective has failed, the communicator
+// stays failed and no longer touches any buffer; make a new one to go on.
+class SWITCHML_API Communicator {
+ public:
+  // Joins the session, and returns once every rank has. Throws Error.
+  explicit Communicator(const Options& options = Options::FromEnv());
+
+  // Leaves the session without waiting for any peer. Unfinished requests fail.
+  ~Communicator();
+
+  Communicator(Communicator&& other) noexcept;
+  Communicator& operator=(Communicator&& other) noexcept;
+
+  int rank() const;
+  int size() const;
+
+  // Fails every unfinished and future collective, here and on the other ranks.
+  void Abort();
+
+  Counters counters() const {
+    Counters counters;
+    ReadCounters(&counters, sizeof(counters));
+    return counters;
+  }
+
+ private:
+  friend class internal::Access;
+
+  void ReadCounters(Counters* counters, std::size_t size) const;
+
+  std::unique_ptr<internal::Member> member_;
+};
+
+}  // namespace switchml
+
+#endif  // SWITCHML_COMMUNICATOR_H_

@@ -1,0 +1,41 @@
+// The one exception that the library throws.
+
+#ifndef SWITCHML_ERROR_H_
+#define SWITCHML_ERROR_H_
+
+#include <stdexcept>
+#include <string>
+
+#include "switchml/export.h"
+
+namespace switchml {
+
+// Says whose fault a failure is. Later versions may add values.
+enum class ErrorCode {
+  kInvalidArgument = 1,    // This rank's argument, option or variable.
+  kUnsupported = 2,        // Valid, but this version cannot do it.
+  kRefused = 3,            // The controller would not let this rank join.
+  kUnavailable = 4,        // The controller or aggregator cannot be reached.
+  kResourceExhausted = 5,  // No slots, sockets or threads are left.
+  kMismatch = 6,           // The ranks called different collectives.
+  kPeerFailed = 7,         // Another rank failed, died or left early.
+  kTimeout = 8,            // No progress for Options::timeout.
+  kAborted = 9,            // Abort(), or destruction with work in flight.
+  kInternal = 10,          // The operating system, or a bug in SwitchML.
+};
+
+// what() names the cause and the remedy.
+class SWITCHML_API Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message);
+  ~Error() override;
+
+  ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace switchml
+
+#endif  // SWITCHML_ERROR_H_

@@ -1,0 +1,67 @@
+// Every setting of a communicator, and the variable that it is read from.
+
+#ifndef SWITCHML_OPTIONS_H_
+#define SWITCHML_OPTIONS_H_
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+
+#include "switchml/export.h"
+
+namespace switchml {
+
+// Blanks around a variable's value are ignored, and so is the letter case of a
+// choice. An empty variable counts as unset.
+struct Options {
+  // The defaults below, overridden by the environment. Throws Error if a
+  // variable cannot be read.
+  static Options FromEnv() {
+    Options options;
+    options.ReadEnv();
+    return options;
+  }
+
+  // Leave as it is. It tells a later library, whose Options has more fields,
+  // which of them this program knows.
+  std::size_t struct_size = sizeof(Options);
+
+  // SWITCHML_CONTROLLER: "host:port", "[v6 address]:port", or a host alone.
+  std::string controller = "127.0.0.1:50099";
+
+  // SWITCHML_SESSION, else the launcher's job id: the name under which the
+  // ranks meet, at most 128 bytes. Communicators that form at the same time
+  // need different names.
+  std::string session = "default";
+
+  // SWITCHML_RANK and SWITCHML_WORLD_SIZE, else torchrun's, Open MPI's, PMI's
+  // or Slurm's variables. Both must be set.
+  int rank = -1;
+  int world_size = 0;
+
+  // SWITCHML_TRANSPORT: "udp".
+  std::string transport = "udp";
+
+  // SWITCHML_TIMEOUT, in seconds: how long a join or a collective may go
+  // without progress.
+  std::chrono::duration<double> timeout = std::chrono::seconds(600);
+
+  // SWITCHML_ENCODING: "auto", "exact" or "fixed32"; the same on every rank.
+  std::string encoding = "auto";
+
+  // SWITCHML_THREADS: threads that move packets, from 1 to 16.
+  int threads = 1;
+
+  // SWITCHML_LOG: "off", "error", "warn", "info" or "debug", to standard error.
+  std::string log = "warn";
+
+  // SWITCHML_TOKEN: the controller's secret, if it has one.
+  std::string token;
+
+ private:
+  SWITCHML_API void ReadEnv();
+};
+
+}  // namespace switchml
+
+#endif  // SWITCHML_OPTIONS_H_
