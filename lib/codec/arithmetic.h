@@ -1,0 +1,137 @@
+// The codec's arithmetic on one element, which defines the kernels' results.
+//
+// It uses no SIMD, tables or exceptions, so that device code can share it. The
+// calling thread must hold a DefaultFloatMode.
+
+#ifndef SWITCHML_LIB_CODEC_ARITHMETIC_H_
+#define SWITCHML_LIB_CODEC_ARITHMETIC_H_
+
+#include <bit>
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+
+namespace switchml::codec {
+
+// The layout of an IEEE 754 float32.
+inline constexpr int kFractionBits = 23;
+inline constexpr int kExponentBias = 127;
+inline constexpr uint32_t kSignMask = 0x80000000;
+inline constexpr uint32_t kExponentMask = 0x7f800000;
+inline constexpr uint32_t kQuietNanBit = 0x00400000;
+
+// The biased exponent of FLT_MAX. Inf and NaN have the next one.
+inline constexpr uint16_t kTopBinade = 254;
+
+// What x86 makes of Inf - Inf. Arm and CUDA each have another.
+inline constexpr uint32_t kDefaultNan = 0xffc00000;
+
+constexpr uint32_t ReverseBytes(uint32_t word) {
+  return word << 24 | (word & 0xff00) << 8 | (word >> 8 & 0xff00) | word >> 24;
+}
+
+// 0 for zeros and denormals, 255 for Inf and NaN.
+constexpr uint16_t BiasedExponent(uint32_t bits) {
+  return static_cast<uint16_t>((bits & kExponentMask) >> kFractionBits);
+}
+
+constexpr bool IsNan(uint32_t bits) {
+  return (bits & ~kSignMask) > kExponentMask;
+}
+
+// Adds two floats, given as bits. Which NaN comes out otherwise depends on the
+// processor and on the compiler's order of operands; this is the rule of SSE.
+inline uint32_t AddFloat32(uint32_t sum, uint32_t term) {
+  if (IsNan(sum)) return sum | kQuietNanBit;
+  if (IsNan(term)) return term | kQuietNanBit;
+  const auto result = std::bit_cast<uint32_t>(std::bit_cast<float>(sum) +
+                                              std::bit_cast<float>(term));
+  return IsNan(result) ? kDefaultNan : result;
+}
+
+// False if a packet with this largest biased exponent must be summed exactly:
+// it holds a NaN, an Inf or a value in the top binade.
+constexpr bool FitsFixed32(uint16_t exponent) { return exponent < kTopBinade; }
+
+// 2^power as two factors, since fixed32's scales reach past a float's range.
+// Both lie on the same side of 1, so the first product is exact whenever the
+// second is a normal float.
+struct PowerOfTwo {
+  constexpr explicit PowerOfTwo(int power)
+      : first(Factor(power / 2)), second(Factor(power - power / 2)) {}
+
+  static constexpr float Factor(int power) {
+    return std::bit_cast<float>(static_cast<uint32_t>(power + kExponentBias)
+                                << kFractionBits);
+  }
+
+  constexpr float Times(float value) const { return value * first * second; }
+
+  float first;
+  float second;
+};
+
+// The fixed32 encoding of one packet: a value that a thread makes and drops.
+//
+// A lane is within half a step of its float, and a step is 2^-shift. For n
+// ranks and a largest magnitude M, a sum is therefore within n^2 * M * 2^-30 of
+// the true one before Dequantize rounds it. Packets of denormals lose nothing.
+class Fixed32 {
+ public:
+  // `exponent` is the largest biased exponent on any rank, and must
+  // FitsFixed32(). `ranks` is from 1 to 256.
+  constexpr Fixed32(uint16_t exponent, int ranks)
+      : ranks_(ranks),
+        shift_(kLaneBits - (exponent + 1 - kExponentBias) - CeilLog2(ranks)) {}
+
+  // From floats to lanes, and back.
+  constexpr PowerOfTwo scale() const { return PowerOfTwo(shift_); }
+  constexpr PowerOfTwo step() const { return PowerOfTwo(-shift_); }
+
+  // The largest magnitude of a lane, so that no sum of them wraps.
+  constexpr int32_t limit() const { return INT32_MAX / ranks_; }
+
+  // Whether some sum of lanes stands for more than FLT_MAX.
+  constexpr bool CanOverflow() const {
+    return kLaneBits - shift_ >= FLT_MAX_EXP;
+  }
+
+  // Rounds to nearest, ties to even.
+  int32_t Quantize(float value) const {
+    const float rounded = std::rint(scale().Times(value));
+    // A double holds the limit exactly, which a float does not.
+    if (std::fabs(rounded) < static_cast<double>(limit())) {
+      return static_cast<int32_t>(rounded);
+    }
+    return rounded < 0 ? -limit() : limit();
+  }
+
+  // Rounds once: a sum that stands for a denormal is a multiple of the least
+  // denormal, as its terms were, and so both converts and scales exactly.
+  //
+  // Gives Inf only if the true sum surely overflows. Where the lanes' own
+  // rounding may have carried a finite sum out of range, gives FLT_MAX.
+  float Dequantize(int32_t sum) const {
+    const float value = step().Times(static_cast<float>(sum));
+    if (std::fabs(value) <= FLT_MAX) return value;
+    const int32_t slack = (ranks_ + 1) / 2;  // Half a step for each rank.
+    const int32_t least = sum < 0 ? sum + slack : sum - slack;
+    const bool overflows =
+        std::fabs(step().Times(static_cast<float>(least))) > FLT_MAX;
+    return overflows ? value : std::copysign(FLT_MAX, value);
+  }
+
+ private:
+  static constexpr int kLaneBits = 31;  // An int32 without its sign.
+
+  static constexpr int CeilLog2(int n) {
+    return static_cast<int>(std::bit_width(static_cast<uint32_t>(n - 1)));
+  }
+
+  int ranks_;
+  int shift_;  // From -104 to 157.
+};
+
+}  // namespace switchml::codec
+
+#endif  // SWITCHML_LIB_CODEC_ARITHMETIC_H_
