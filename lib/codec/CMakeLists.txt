@@ -1,5 +1,5 @@
 switchml_library(switchml_codec
-  SOURCES arithmetic.h float_mode.cc float_mode.h kernels.cc kernels.h
+  SOURCES arithmetic.h float_mode.cc float_mode.h kernels.cc kernels.h simd_targets.h
   PRIVATE hwy::hwy)
 
 # Highway includes kernels.cc again for each SIMD target.

@@ -13,11 +13,7 @@
 #include <span>
 
 #include "lib/codec/arithmetic.h"
-
-// Vectors whose size is unknown at compile time cannot be held in arrays.
-// Processors with SVE use NEON.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "lib/codec/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels.cc"
