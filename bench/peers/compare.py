@@ -1,0 +1,229 @@
+#!/usr/bin/env python3
+"""Compares SwitchML's all-reduce with Gloo's and Open MPI's on the same links.
+
+Each worker is a network namespace on one bridge, inside a private namespace:
+the host's network is not touched, nothing is left behind, and root is not
+needed. Each peer runs the fastest of its algorithms. SwitchML takes
+SWITCHML_ENCODING and SWITCHML_THREADS from the environment.
+
+Exit status: 0 done, 1 a failure or a wrong sum, 2 bad flags, 3 no namespaces.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import cases
+import measure
+import network
+import report
+import sandbox
+from cases import Case
+from errors import BenchError
+from libraries import Gloo, Library, OpenMpi, SwitchMl
+
+_T = TypeVar("_T")
+_Number = TypeVar("_Number", int, float)
+
+_CHECKOUT = Path(__file__).resolve().parents[2]
+_NAMES = (SwitchMl.name, Gloo.name, OpenMpi.name)
+
+
+def _list_of(parse: Callable[[str], _T]) -> Callable[[str], list[_T]]:
+    def parse_list(text: str) -> list[_T]:
+        try:
+            return [parse(item.strip()) for item in text.split(",")]
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_list
+
+
+def _between(low: _Number, high: _Number) -> Callable[[str], _Number]:
+    """Parses a number of the same type as the bounds."""
+
+    def parse(text: str) -> _Number:
+        kind = "whole number" if isinstance(low, int) else "number"
+        error = argparse.ArgumentTypeError(
+            f'"{text}" is not a {kind} from {low:g} to {high:g}'
+        )
+        try:
+            value = type(low)(text)
+        except ValueError:
+            raise error from None
+        if not low <= value <= high:
+            raise error
+        return value
+
+    return parse
+
+
+def _library_name(text: str) -> str:
+    if text not in _NAMES:
+        raise ValueError(f'"{text}" is not one of {", ".join(_NAMES)}')
+    return text
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument_group(
+        "cases",
+        "Each takes a list with commas, and every combination is run. With none\n"
+        "of them, the standard cases are run, which takes about five minutes.",
+    ).add_argument
+    add(
+        "--workers",
+        type=_list_of(_between(2, cases.MAX_WORKERS)),
+        help="one rank each (4)",
+    )
+    add(
+        "--rate",
+        type=_list_of(cases.parse_rate),
+        help="of each worker's link, or none for unshaped (1gbit)",
+    )
+    add("--size", type=_list_of(cases.parse_size), help="of the tensor (16MiB)")
+
+    add = parser.add_argument_group("the network, in every case").add_argument
+    add("--mtu", type=_between(576, 65535), default=1500, help="of every link (1500)")
+    add(
+        "--loss",
+        type=_between(0.0, 50.0),
+        default=0.0,
+        metavar="PERCENT",
+        help="drop at random on the bridge; an offloaded burst is dropped whole",
+    )
+    add(
+        "--no-offload",
+        action="store_true",
+        help="send single packets, so that --loss drops them singly (slow)",
+    )
+    add("--emulate", choices=["tofino"], help="limit the aggregator to the switch")
+
+    add = parser.add_argument_group("measuring").add_argument
+    add(
+        "--only",
+        type=_list_of(_library_name),
+        default=_NAMES,
+        metavar="LIBRARIES",
+        help=f"some of {','.join(_NAMES)}",
+    )
+    add("--repeats", type=_between(1, 100), default=3, help="runs of each library (3)")
+    add(
+        "--seconds",
+        type=_between(0.01, 600.0),
+        default=0.7,
+        help="roughly how long each run measures (0.7)",
+    )
+    add(
+        "--timeout",
+        type=_between(0.01, 86400.0),
+        metavar="SECONDS",
+        help="the limit of each run (a minute, and more for a long case)",
+    )
+    add(
+        "--build",
+        type=Path,
+        default=_CHECKOUT / "build" / "dev",
+        metavar="DIR",
+        help="CMake's build folder (build/dev)",
+    )
+    add("--json", action="store_true", help="print JSON, with every run and trial")
+    add(
+        "--verbose", action="store_true", help="show each run's time, counters and logs"
+    )
+    return parser
+
+
+def select_cases(flags: argparse.Namespace) -> list[Case]:
+    chosen: Sequence[Case] = cases.STANDARD_CASES
+    if flags.workers or flags.rate or flags.size:
+        combinations = itertools.product(
+            flags.workers or [4],
+            flags.rate or [cases.GBIT],
+            flags.size or [16 * cases.MIB],
+        )
+        chosen = [Case(*combination) for combination in combinations]
+    return [
+        dataclasses.replace(
+            case, mtu=flags.mtu, loss_percent=flags.loss, offload=not flags.no_offload
+        )
+        for case in chosen
+    ]
+
+
+def _select_libraries(flags: argparse.Namespace) -> list[Library]:
+    build = flags.build.resolve()
+    libraries = [SwitchMl(build, flags.emulate), Gloo(build), OpenMpi(build)]
+    return [library for library in libraries if library.name in flags.only]
+
+
+def _check_programs(chosen: Sequence[Case], libraries: Sequence[Library]) -> None:
+    required: dict[str, str] = {}
+    for case in chosen:
+        required |= network.required_programs(case)
+    for library in libraries:
+        required |= library.required_programs()
+        for program in library.built_programs():
+            if not os.access(program, os.X_OK):
+                install = f"install {library.packages}, " if library.packages else ""
+                raise BenchError(
+                    f"{program} is missing; {install}run `cmake --preset dev &&"
+                    " cmake --build --preset dev`, or see --build and --only"
+                )
+    for name, package in required.items():
+        if not shutil.which(name):
+            raise BenchError(f"{name} is not on the PATH; install {package}")
+
+
+def _compare(
+    flags: argparse.Namespace, chosen: Sequence[Case], libraries: Sequence[Library]
+) -> int:
+    settings = measure.Settings(
+        flags.repeats, flags.seconds, flags.timeout, flags.verbose
+    )
+    if not flags.json:
+        print(report.heading(), flush=True)
+    comparisons = []
+    try:
+        for case in chosen:
+            comparisons.append(measure.compare(case, libraries, settings))
+            if not flags.json:
+                print(f"\n{report.table(comparisons[-1])}", flush=True)
+    except BenchError as error:
+        return _fail(error)
+    if flags.json:
+        print(report.to_json(comparisons))
+    return 0
+
+
+def _fail(error: BenchError) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return error.exit_status
+
+
+def main() -> int:
+    flags = make_parser().parse_args()
+    # The sandbox cleans up after any death, so Ctrl-C needs no handler.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Debian keeps tc, nft and ethtool off an ordinary user's PATH.
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    chosen = select_cases(flags)
+    libraries = _select_libraries(flags)
+    try:
+        _check_programs(chosen, libraries)
+        return sandbox.run(lambda: _compare(flags, chosen, libraries))
+    except BenchError as error:
+        return _fail(error)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

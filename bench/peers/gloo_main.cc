@@ -1,0 +1,152 @@
+// Gloo over TCP under the peer harness. Gloo has no launcher, so compare.py
+// passes its settings in these variables:
+//
+//   PEER_RANK, PEER_WORLD_SIZE
+//   PEER_INTERFACE      the network interface
+//   PEER_STORE          an empty folder in which the ranks meet
+//   PEER_ALGORITHM      a name in MakeAllReduce()
+//   PEER_SEGMENT_BYTES  optional: the longest message of "ring"
+//   PEER_SYNC           optional: if set, the caller reads the sockets itself
+
+#include <gloo/allreduce.h>
+#include <gloo/allreduce_bcube.h>
+#include <gloo/allreduce_halving_doubling.h>
+#include <gloo/allreduce_ring.h>
+#include <gloo/allreduce_ring_chunked.h>
+#include <gloo/barrier.h>
+#include <gloo/math.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/file_store.h>
+#include <gloo/rendezvous/prefix_store.h>
+#include <gloo/transport/tcp/device.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdlib>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "bench/peers/harness.h"
+
+namespace switchml::peers {
+namespace {
+
+using Context = std::shared_ptr<gloo::Context>;
+using Call = std::function<void()>;
+
+// Gloo's default of 30 s would fail a slow link; compare.py bounds the run.
+constexpr std::chrono::hours kTimeout(1);
+
+std::string Variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  if (value == nullptr) {
+    throw std::runtime_error(name + " is not set; run this through compare.py");
+  }
+  return value;
+}
+
+Context Connect(const std::string& name) {
+  gloo::transport::tcp::attr attributes;
+  attributes.iface = Variable("PEER_INTERFACE");
+  attributes.ai_family = AF_INET;
+  auto device = gloo::transport::tcp::CreateDevice(attributes);
+  gloo::rendezvous::FileStore files(Variable("PEER_STORE"));
+  gloo::rendezvous::PrefixStore store(name, files);
+  auto context = std::make_shared<gloo::rendezvous::Context>(
+      std::stoi(Variable("PEER_RANK")), std::stoi(Variable("PEER_WORLD_SIZE")));
+  context->setTimeout(kTimeout);
+  context->connectFullMesh(store, device);
+  return context;
+}
+
+// Gloo's advice for latency: it saves a wake-up for each message.
+Context ConnectSynchronously() {
+  Context context = Connect("sync");
+  for (int peer = 0; peer < context->size; ++peer) {
+    if (peer == context->rank) continue;
+    context->getPair(peer)->setSync(/*enable=*/true, /*busyPoll=*/false);
+  }
+  return context;
+}
+
+// The newer interface, which PyTorch uses.
+Call FromOptions(const Context& context, std::span<float> tensor,
+                 gloo::AllreduceOptions::Algorithm algorithm) {
+  auto options = std::make_shared<gloo::AllreduceOptions>(context);
+  options->setAlgorithm(algorithm);
+  options->setOutput(tensor.data(), tensor.size());
+  options->setReduceFunction(
+      [](void* sum, const void* a, const void* b, std::size_t count) {
+        gloo::sum<float>(sum, a, b, count);
+      });
+  if (const char* bytes = std::getenv("PEER_SEGMENT_BYTES")) {
+    options->setMaxSegmentSize(std::stoul(bytes));
+  }
+  return [options] { gloo::allreduce(*options); };
+}
+
+// The older interface, which sets up its buffers once, outside the timing.
+template <typename Algorithm>
+Call FromClass(const Context& context, std::span<float> tensor) {
+  auto algorithm =
+      std::make_shared<Algorithm>(context, std::vector<float*>{tensor.data()},
+                                  static_cast<int>(tensor.size()));
+  return [algorithm] { algorithm->run(); };
+}
+
+Call MakeAllReduce(const std::string& name, const Context& context,
+                   std::span<float> tensor) {
+  using Algorithm = gloo::AllreduceOptions::Algorithm;
+  if (name == "ring") return FromOptions(context, tensor, Algorithm::RING);
+  if (name == "bcube") return FromOptions(context, tensor, Algorithm::BCUBE);
+  if (name == "AllreduceRing") {
+    return FromClass<gloo::AllreduceRing<float>>(context, tensor);
+  }
+  if (name == "AllreduceRingChunked") {
+    return FromClass<gloo::AllreduceRingChunked<float>>(context, tensor);
+  }
+  if (name == "AllreduceHalvingDoubling") {
+    return FromClass<gloo::AllreduceHalvingDoubling<float>>(context, tensor);
+  }
+  if (name == "AllreduceBcube") {
+    return FromClass<gloo::AllreduceBcube<float>>(context, tensor);
+  }
+  throw std::runtime_error("PEER_ALGORITHM names no algorithm: " + name);
+}
+
+class Gloo final : public Library {
+ public:
+  // gloo::barrier cannot use synchronous sockets, so those are a second mesh.
+  explicit Gloo(std::span<float> tensor)
+      : context_(Connect("async")),
+        all_reduce_(MakeAllReduce(
+            Variable("PEER_ALGORITHM"),
+            std::getenv("PEER_SYNC") ? ConnectSynchronously() : context_,
+            tensor)) {}
+
+  int rank() const override { return context_->rank; }
+  int size() const override { return context_->size; }
+
+  void AllReduce() override { all_reduce_(); }
+  void Barrier() override {
+    gloo::BarrierOptions options(context_);
+    gloo::barrier(options);
+  }
+
+ private:
+  Context context_;
+  Call all_reduce_;
+};
+
+}  // namespace
+}  // namespace switchml::peers
+
+int main(int argc, char** argv) {
+  return switchml::peers::Main(argc, argv, [](std::span<float> tensor) {
+    return std::make_unique<switchml::peers::Gloo>(tensor);
+  });
+}

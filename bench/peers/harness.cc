@@ -1,0 +1,144 @@
+#include "bench/peers/harness.h"
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <ctime>
+#include <exception>
+#include <fstream>
+#include <iostream>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+namespace switchml::peers {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Rank r's input is Element(1, (r + 1)^2, ...), and their sum has the same
+// form. Squares keep any one input from being the mean. Values vary with index
+// and call, and are small integers, which add exactly in any order or encoding.
+float Element(int ranks, int weight, std::size_t index, std::uint32_t call) {
+  constexpr std::uint32_t kGoldenRatio = 2654435761;  // Scatters neighbours.
+  constexpr std::uint32_t kCallStride = 1000003;      // No chunk's length.
+  const std::uint32_t hash =
+      (static_cast<std::uint32_t>(index) + call * kCallStride) * kGoldenRatio;
+  const int base = static_cast<int>(hash >> 22);
+  const int step = static_cast<int>((hash >> 18) & 15) + 1;
+  return static_cast<float>(ranks) * static_cast<float>(base) +
+         static_cast<float>(weight) * static_cast<float>(step);
+}
+
+void Fill(std::span<float> tensor, int rank, std::uint32_t call) {
+  for (std::size_t i = 0; i < tensor.size(); ++i) {
+    tensor[i] = Element(1, (rank + 1) * (rank + 1), i, call);
+  }
+}
+
+void Check(std::span<const float> tensor, int size, std::uint32_t call) {
+  const int weight = size * (size + 1) * (2 * size + 1) / 6;
+  // Counting first keeps the usual case free of branches, so it vectorises.
+  std::uint32_t wrong = 0;
+  for (std::size_t i = 0; i < tensor.size(); ++i) {
+    wrong += tensor[i] != Element(size, weight, i, call) ? 1 : 0;
+  }
+  if (wrong == 0) return;
+
+  std::size_t first = 0;
+  while (tensor[first] == Element(size, weight, first, call)) ++first;
+  throw std::runtime_error("wrong sum in call " + std::to_string(call) + ": " +
+                           std::to_string(wrong) + " wrong, first element " +
+                           std::to_string(first) + ", which is " +
+                           std::to_string(tensor[first]) + " and not " +
+                           std::to_string(Element(size, weight, first, call)));
+}
+
+struct Sample {
+  Clock::duration elapsed{};
+  std::clock_t cpu = 0;
+};
+
+Sample TakeSample(Library& library, std::span<float> tensor,
+                  std::uint32_t first_call, int calls) {
+  const std::uint32_t last_call = first_call + calls - 1;
+  Sample sample;
+  Fill(tensor, library.rank(), first_call);
+  library.Barrier();
+  const std::clock_t cpu_start = std::clock();
+  for (std::uint32_t call = first_call;; ++call) {
+    const Clock::time_point start = Clock::now();
+    library.AllReduce();
+    sample.elapsed += Clock::now() - start;
+    if (call == last_call) break;
+    Check(tensor, library.size(), call);
+    Fill(tensor, library.rank(), call + 1);
+  }
+  sample.cpu = std::clock() - cpu_start;
+  // Checking now would take a core from a rank that is still being timed.
+  library.Barrier();
+  Check(tensor, library.size(), last_call);
+  return sample;
+}
+
+void WriteReport(const std::string& folder, const Library& library,
+                 const Timings& timings) {
+  const std::string path =
+      folder + "/" + std::to_string(library.rank()) + ".json";
+  std::ofstream file(path);
+  file << nlohmann::json{{"seconds_per_call", timings.seconds_per_call},
+                         {"cpu_seconds_per_call", timings.cpu_seconds_per_call},
+                         {"counters", library.counters()}};
+  if (!file.flush()) throw std::runtime_error("cannot write " + path);
+}
+
+}  // namespace
+
+Timings Measure(Library& library, std::span<float> tensor,
+                const Schedule& schedule) {
+  Timings timings;
+  for (int i = 0; i < schedule.warmups + schedule.samples; ++i) {
+    const Sample sample =
+        TakeSample(library, tensor, i * schedule.calls, schedule.calls);
+    if (i < schedule.warmups) continue;
+    timings.seconds_per_call.push_back(
+        std::chrono::duration<double>(sample.elapsed).count() / schedule.calls);
+    timings.cpu_seconds_per_call += static_cast<double>(sample.cpu) /
+                                    CLOCKS_PER_SEC / schedule.calls /
+                                    schedule.samples;
+  }
+  return timings;
+}
+
+int Main(int argc, char** argv, const Join& join) {
+  try {
+    int count = 0;  // Gloo and MPI count in int.
+    Schedule schedule;
+    std::string output;
+    const CLI::Range positive(1, std::numeric_limits<int>::max());
+    CLI::App app("One rank of the peer benchmark; compare.py starts it.");
+    app.add_option("--count", count, "Elements of float32")
+        ->required()
+        ->check(positive);
+    app.add_option("--warmups", schedule.warmups, "Samples to discard")
+        ->check(CLI::NonNegativeNumber);
+    app.add_option("--samples", schedule.samples, "Samples to record")
+        ->check(positive);
+    app.add_option("--calls", schedule.calls, "All-reduces in a sample")
+        ->check(positive);
+    app.add_option("--output", output, "Folder for RANK.json")
+        ->required()
+        ->check(CLI::ExistingDirectory);
+    CLI11_PARSE(app, argc, argv);
+
+    std::vector<float> tensor(count);
+    const std::unique_ptr<Library> library = join(tensor);
+    WriteReport(output, *library, Measure(*library, tensor, schedule));
+    library->Barrier();  // No rank hangs up on one that is still checking.
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << argv[0] << ": " << error.what() << '\n';
+    return 1;
+  }
+}
+
+}  // namespace switchml::peers

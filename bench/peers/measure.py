@@ -1,0 +1,152 @@
+"""Measures one case: a trial of every algorithm, then interleaved repeats."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import network
+import sandbox
+from cases import ELEMENT_BYTES, Case, Schedule
+from errors import RunError
+from libraries import Algorithm, Library
+from processes import Group
+from results import Comparison, Result, Run, slowest_rank_median
+from trial import Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    repeats: int
+    seconds: float  # Roughly how long a repeat measures.
+    timeout: float | None  # Of one run; None derives it from the case.
+    verbose: bool
+
+
+def compare(case: Case, libraries: Sequence[Library], settings: Settings) -> Comparison:
+    """Raises RunError if a library has no algorithm that works."""
+    with network.build(case) as links:
+        bench = _Bench(case, links, settings)
+        finalists = [
+            finalist for library in libraries for finalist in bench.trial(library)
+        ]
+        for repeat in range(settings.repeats):
+            _progress(f"{case}: repeat {repeat + 1} of {settings.repeats}")
+            # Taking turns spreads a busy spell of the machine over all of them.
+            first = repeat % len(finalists)
+            for finalist in finalists[first:] + finalists[:first]:
+                finalist.runs.append(bench.repeat(finalist))
+    best = [
+        min(
+            (each.result() for each in finalists if each.library is library),
+            key=lambda result: result.seconds,
+        )
+        for library in libraries
+    ]
+    return Comparison(case, best)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Finalist:
+    library: Library
+    algorithm: Algorithm
+    trials: dict[str, float | str]
+    runs: list[Run] = dataclasses.field(default_factory=list)
+
+    def result(self) -> Result:
+        library = self.library
+        return Result(
+            library.name, library.title, self.algorithm.name, self.runs, self.trials
+        )
+
+
+class _Bench:
+    """Runs libraries on one case's network, one at a time."""
+
+    def __init__(self, case: Case, links: network.Network, settings: Settings) -> None:
+        self._case = case
+        self._links = links
+        self._settings = settings
+        self._schedule = case.schedule(settings.seconds, min_samples=3)
+        self._trial_schedule = case.schedule(settings.seconds / 5, min_samples=2)
+        rough_seconds = self._schedule.total_calls * case.rough_seconds_per_call
+        self._timeout = settings.timeout or 60 + 20 * rough_seconds
+
+    def trial(self, library: Library) -> list[_Finalist]:
+        algorithms = library.algorithms(self._case)
+        if len(algorithms) == 1:
+            return [_Finalist(library, algorithms[0], {})]
+
+        def run(algorithm: Algorithm, limit: float) -> float:
+            return self._run(library, algorithm, self._trial_schedule, limit).seconds
+
+        _progress(f"{self._case}: trying {library.title}'s algorithms")
+        trial = Trial(run, self._timeout)
+        return [
+            _Finalist(library, algorithm, trial.outcomes)
+            for algorithm in trial.finalists(algorithms, network.congestion_controls())
+        ]
+
+    def repeat(self, finalist: _Finalist) -> Run:
+        return self._run(
+            finalist.library, finalist.algorithm, self._schedule, self._timeout
+        )
+
+    def _run(
+        self, library: Library, algorithm: Algorithm, schedule: Schedule, limit: float
+    ) -> Run:
+        label = f"{library.title} ({algorithm.name})"
+        if algorithm.congestion_control:
+            self._links.use_congestion_control(algorithm.congestion_control)
+        drops_before = self._links.drops()
+        with (
+            tempfile.TemporaryDirectory(dir=sandbox.SCRATCH) as folder,
+            contextlib.closing(Group(Path(folder), limit)) as group,
+        ):
+            flags = [
+                f"--count={self._case.size_bytes // ELEMENT_BYTES}",
+                f"--warmups={schedule.warmups}",
+                f"--samples={schedule.samples}",
+                f"--calls={schedule.calls}",
+                f"--output={folder}",
+            ]
+            try:
+                aggregator_cpu = library.run(group, self._links, algorithm, flags)
+            except RunError as error:
+                raise type(error)(f"{label} with {self._case}: {error}") from None
+            ranks = [
+                json.loads((group.folder / f"{rank}.json").read_text())
+                for rank in range(self._case.workers)
+            ]
+            logs = group.logs()
+
+        counters = collections.Counter[str]()
+        for rank in ranks:
+            counters.update(rank["counters"])
+        if self._links.lossy:
+            counters["drops"] = self._links.drops() - drops_before
+        run = Run(
+            seconds=slowest_rank_median([rank["seconds_per_call"] for rank in ranks]),
+            worker_cpu_seconds=statistics.mean(
+                rank["cpu_seconds_per_call"] for rank in ranks
+            ),
+            aggregator_cpu_seconds=(
+                None
+                if aggregator_cpu is None
+                else aggregator_cpu / schedule.total_calls
+            ),
+            counters=dict(counters),
+        )
+        if self._settings.verbose:
+            totals = "".join(f", {value} {name}" for name, value in counters.items())
+            _progress(f"  {label}: {run.seconds * 1e3:.3f} ms{totals}{logs}")
+        return run
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,175 @@
+"""Builds a case's hosts and links. Use it only inside the sandbox.
+
+worker 0 --tbf--+
+   ...          +-- bridge -- aggregator (unshaped: it stands for the switch)
+worker n --tbf--+
+"""
+
+import contextlib
+import dataclasses
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import sandbox
+from cases import Case
+from errors import BenchError
+
+INTERFACE = "eth0"  # Every host's only link.
+
+_BRIDGE = "bridge0"
+_SUBNET = "10.77.0"
+# The bucket passes a whole 64 KiB burst, and the queue a whole window.
+_TBF = "burst 128k limit 8m"
+_LOSS_STEPS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Host:
+    """A network namespace with one link to the bridge."""
+
+    namespace: Path
+    address: str
+
+    @property
+    def port(self) -> str:
+        """The bridge's end of the link."""
+        return self.namespace.name
+
+    def command(self, *words: str) -> list[str]:
+        """The command that runs `words` on this host, under the same pid."""
+        return ["nsenter", f"--net={self.namespace}", *words]
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    aggregator: Host
+    workers: Sequence[Host]
+    lossy: bool
+
+    def use_congestion_control(self, name: str) -> None:
+        """By route, since a namespace's sysctl accepts only the host's choices."""
+        route = f"{_SUBNET}.0/24 dev {INTERFACE} congctl {name}".split()
+        for host in self.workers:
+            _run(host.command("ip", "route", "replace", *route))
+
+    def drops(self) -> int:
+        """Packets, or whole bursts of them, dropped on purpose so far."""
+        if not self.lossy:
+            return 0
+        listing = _run(["nft", "--json", "list counter bridge loss drops"])
+        return int(json.loads(listing)["nftables"][-1]["counter"]["packets"])
+
+
+def required_programs(case: Case) -> dict[str, str]:
+    """The programs that build() runs, and the Debian package of each."""
+    programs = {"ip": "iproute2", "tc": "iproute2", "umount": "mount"}
+    programs |= {"unshare": "util-linux", "nsenter": "util-linux"}
+    if case.loss_percent:
+        programs["nft"] = "nftables"
+    if not case.offload:
+        programs["ethtool"] = "ethtool"
+    return programs
+
+
+def congestion_controls() -> list[str]:
+    """TCP's default here, then the other common ones that the kernel has."""
+    settings = Path("/proc/sys/net/ipv4")
+    default = (settings / "tcp_congestion_control").read_text().strip()
+    listing = settings / "tcp_available_congestion_control"
+    loaded = listing.read_text().split() if listing.exists() else []
+    return [default] + [
+        name for name in ("cubic", "bbr") if name in loaded and name != default
+    ]
+
+
+@contextlib.contextmanager
+def build(case: Case) -> Iterator[Network]:
+    """Makes the network, and removes it so that the next case starts clean."""
+    # Otherwise every bridged packet walks the IP firewall's hooks.
+    for setting in Path("/proc/sys/net/bridge").glob("bridge-nf-call-*"):
+        setting.write_text("0")
+    with contextlib.ExitStack() as cleanup:
+        folder = Path(
+            cleanup.enter_context(tempfile.TemporaryDirectory(dir=sandbox.SCRATCH))
+        )
+        _run(["ip", "link", "add", _BRIDGE, "up", "type", "bridge"])
+        cleanup.callback(_run, ["ip", "link", "delete", _BRIDGE])
+        aggregator = Host(folder / "aggregator", f"{_SUBNET}.254")
+        workers = [
+            Host(folder / f"worker{rank}", f"{_SUBNET}.{rank + 1}")
+            for rank in range(case.workers)
+        ]
+        for host in (aggregator, *workers):
+            cleanup.enter_context(_attach(host, case))
+        if case.rate_bps:
+            for host in workers:
+                _shape(host, case.rate_bps)
+        if case.loss_percent:
+            _drop_at_random(case.loss_percent)
+            cleanup.callback(_run, ["nft", "delete table bridge loss"])
+        yield Network(aggregator, workers, lossy=case.loss_percent > 0)
+
+
+@contextlib.contextmanager
+def _attach(host: Host, case: Case) -> Iterator[None]:
+    host.namespace.touch()
+    _run(["unshare", f"--net={host.namespace}", "true"])
+    try:
+        _run(
+            ["ip", "-batch", "-"],
+            f"link add {host.port} mtu {case.mtu} master {_BRIDGE} up type veth"
+            f" peer name {INTERFACE} mtu {case.mtu} netns {host.namespace}\n",
+        )
+        _run(
+            host.command("ip", "-batch", "-"),
+            f"address add {host.address}/24 dev {INTERFACE}\n"
+            f"link set {INTERFACE} up\n"
+            "link set lo up\n",
+        )
+        if not case.offload:
+            # The sender's kernel then cuts each burst up before the bridge.
+            features = ["tso", "off", "tx-udp-segmentation", "off"]
+            _run(host.command("ethtool", "--features", INTERFACE, *features))
+        yield
+        # A dead namespace frees its links only later, and we reuse the name.
+        _run(["ip", "link", "delete", host.port])
+    finally:
+        _run(["umount", str(host.namespace)])
+
+
+def _shape(host: Host, rate_bps: int) -> None:
+    tbf = f"root tbf rate {rate_bps}bit {_TBF}".split()
+    _run(host.command("tc", "qdisc", "add", "dev", INTERFACE, *tbf))
+    _run(["tc", "qdisc", "add", "dev", host.port, *tbf])
+
+
+def _drop_at_random(percent: float) -> None:
+    """Gives each IP packet one chance to be lost, as it crosses the bridge."""
+    threshold = max(1, round(percent / 100 * _LOSS_STEPS))
+    _run(
+        ["nft", "--file", "-"],
+        "add table bridge loss\n"
+        "add counter bridge loss drops\n"
+        "add chain bridge loss forward { type filter hook forward priority 0; }\n"
+        "add rule bridge loss forward ether type ip"
+        f" numgen random mod {_LOSS_STEPS} < {threshold} counter name drops drop\n",
+    )
+
+
+def _run(command: Sequence[str], script: str = "") -> str:
+    try:
+        done = subprocess.run(
+            command, input=script, capture_output=True, text=True, timeout=60
+        )
+    except subprocess.TimeoutExpired as error:
+        raise BenchError(str(error)) from None
+    if done.returncode != 0:
+        raise BenchError(
+            f"`{' '.join(command)}` failed: {done.stderr}{script}"
+            "The kernel needs the modules veth, bridge and sch_tbf, and for --loss"
+            " nf_tables and nft_numgen; load them with modprobe."
+        )
+    return done.stdout

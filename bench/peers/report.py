@@ -1,0 +1,131 @@
+"""Turns comparisons into a table or JSON, from the same figures."""
+
+import dataclasses
+import json
+import os
+import platform
+import statistics
+from collections.abc import Sequence
+
+from results import Comparison, Result
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    """A row of the table. Medians and extremes are over the repeats."""
+
+    seconds: float
+    seconds_min: float
+    seconds_max: float
+    gbps: float  # One worker's tensor, not the bytes on the wire.
+    gbps_min: float
+    gbps_max: float
+    link_share: float | None
+    worker_cpu_seconds_per_gb: float
+    aggregator_cpu_seconds_per_gb: float | None
+    ratio_to_better_peer: float | None
+
+
+def figures(comparison: Comparison, result: Result) -> Figures:
+    case = comparison.case
+    gigabytes = case.size_bytes / 1e9
+    seconds = [run.seconds for run in result.runs]
+    gbps = 8 * gigabytes / result.seconds
+    worker_cpu = [run.worker_cpu_seconds for run in result.runs]
+    aggregator_cpu = [
+        run.aggregator_cpu_seconds
+        for run in result.runs
+        if run.aggregator_cpu_seconds is not None
+    ]
+    return Figures(
+        seconds=result.seconds,
+        seconds_min=min(seconds),
+        seconds_max=max(seconds),
+        gbps=gbps,
+        gbps_min=8 * gigabytes / max(seconds),
+        gbps_max=8 * gigabytes / min(seconds),
+        link_share=gbps * 1e9 / case.rate_bps if case.rate_bps else None,
+        worker_cpu_seconds_per_gb=statistics.median(worker_cpu) / gigabytes,
+        aggregator_cpu_seconds_per_gb=(
+            statistics.median(aggregator_cpu) / gigabytes if aggregator_cpu else None
+        ),
+        ratio_to_better_peer=comparison.ratio(result),
+    )
+
+
+def machine() -> dict[str, str | int]:
+    """What, besides the case, most affects the figures."""
+    return {
+        "cores": len(os.sched_getaffinity(0)),
+        "kernel": platform.release(),
+    }
+
+
+def heading() -> str:
+    text = "In-place float32 sums, all checked, on {cores} cores and Linux {kernel}."
+    return text.format_map(machine())
+
+
+def table(comparison: Comparison) -> str:
+    rows = [_cells(comparison, result) for result in comparison.results]
+    widths = {
+        column: max(len(column), *(len(row[column]) for row in rows))
+        for column in rows[0]
+        if any(row[column] for row in rows)
+    }
+    lines = [str(comparison.case)]
+    for row in ({column: column for column in widths}, *rows):
+        cells = [
+            row[column].ljust(width)
+            if column in ("library", "algorithm")
+            else row[column].rjust(width)
+            for column, width in widths.items()
+        ]
+        lines.append("  ".join(["", *cells]).rstrip())
+    return "\n".join(lines)
+
+
+def to_json(comparisons: Sequence[Comparison]) -> str:
+    cases = [
+        dataclasses.asdict(comparison.case)
+        | {
+            "results": {
+                result.library: {
+                    "algorithm": result.algorithm,
+                    **dataclasses.asdict(figures(comparison, result)),
+                    "runs": [dataclasses.asdict(run) for run in result.runs],
+                    "trials": result.trials,
+                }
+                for result in comparison.results
+            }
+        }
+        for comparison in comparisons
+    ]
+    return json.dumps({"machine": machine(), "cases": cases}, indent=2)
+
+
+def _cells(comparison: Comparison, result: Result) -> dict[str, str]:
+    row = figures(comparison, result)
+    if comparison.case.is_small:
+        speed = {
+            "latency, ms": f"{row.seconds * 1e3:.3f}",
+            "min-max": f"{row.seconds_min * 1e3:.3f}-{row.seconds_max * 1e3:.3f}",
+        }
+    else:
+        speed = {
+            "Gb/s": f"{row.gbps:.3f}",
+            "min-max": f"{row.gbps_min:.3f}-{row.gbps_max:.3f}",
+            "of link": _optional("{:.1%}", row.link_share),
+            "CPU s/GB: worker": f"{row.worker_cpu_seconds_per_gb:.2f}",
+            "aggregator": _optional("{:.2f}", row.aggregator_cpu_seconds_per_gb),
+        }
+    return {
+        "library": result.title,
+        **speed,
+        "vs better peer": _optional("{:.2f}x", row.ratio_to_better_peer),
+        "algorithm": result.algorithm,
+    }
+
+
+def _optional(form: str, value: float | None) -> str:
+    return "" if value is None else form.format(value)

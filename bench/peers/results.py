@@ -1,0 +1,54 @@
+"""What was measured, and the statistics that are reported of it."""
+
+import dataclasses
+import statistics
+from collections.abc import Mapping, Sequence
+
+from cases import Case
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One start of one library. Times are for one all-reduce."""
+
+    seconds: float
+    worker_cpu_seconds: float  # The mean over the workers.
+    aggregator_cpu_seconds: float | None
+    counters: Mapping[str, int]  # Totals over the workers and the whole run.
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """One library's repeats of one case, with one algorithm."""
+
+    library: str
+    title: str
+    algorithm: str
+    runs: Sequence[Run]
+    # Each candidate's seconds in the trial, or why it has none.
+    trials: Mapping[str, float | str]
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(run.seconds for run in self.runs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    case: Case
+    results: Sequence[Result]
+
+    def better_peer(self) -> Result | None:
+        peers = [result for result in self.results if result.library != "switchml"]
+        return min(peers, key=lambda result: result.seconds, default=None)
+
+    def ratio(self, result: Result) -> float | None:
+        """How many times faster than the better peer `result` is."""
+        peer = self.better_peer()
+        return peer.seconds / result.seconds if peer else None
+
+
+def slowest_rank_median(seconds_by_rank: Sequence[Sequence[float]]) -> float:
+    """The median sample, where each sample lasts as long as its slowest rank."""
+    slowest: list[float] = [max(each) for each in zip(*seconds_by_rank, strict=True)]
+    return statistics.median(slowest)
