@@ -172,7 +172,9 @@ struct AddBigEndian {
 
 template <size_t kVectors, class D>
 HWY_INLINE Block<D, kVectors> LoadBlock(D d, const uint8_t* from) {
-  Block<D, kVectors> block;
+  // The braces bypass std::array's constructor, which lacks this target's
+  // attributes and so cannot inline that of a NEON vector.
+  Block<D, kVectors> block{};
 #pragma GCC unroll 8
   for (size_t i = 0; i < kVectors; ++i) {
     block[i] = LoadVector(d, from + i * kVectorBytes<D>);
