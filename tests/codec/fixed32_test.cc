@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "lib/codec/arithmetic.h"
@@ -200,6 +201,16 @@ TEST_P(Fixed32Test, SumBeyondFloatsRangeIsInfinite) {
           SameWords(AllReduce(inputs), Words(count, Bits(sign * INFINITY))));
     }
   }
+}
+
+TEST_P(Fixed32Test, InfinityBeginsWhereRoundingCannotExplainTheSum) {
+  // 2^24 steps make 2^128 here, and 256 ranks round up by at most 128 in all.
+  constexpr int kEdge = (1 << 24) + 128;
+  const Words lanes = {reference::ToLane(kEdge - 1), reference::ToLane(kEdge),
+                       reference::ToLane(1 - kEdge), reference::ToLane(-kEdge)};
+  EXPECT_TRUE(SameWords(
+      Floats(lanes, kLargestExponent, 256),
+      {Bits(FLT_MAX), Bits(INFINITY), Bits(-FLT_MAX), Bits(-INFINITY)}));
 }
 
 TEST_P(Fixed32Test, OnlyNanInfAndTheTopBinadeNeedAnExactSum) {
