@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+
+switchml_program(switchml-codec-benchmark
+  SOURCES codec_benchmark.cc
+  LINK switchml_codec benchmark::benchmark_main)

@@ -1,0 +1,129 @@
+// Times each codec kernel on one packet, beside memcpy of the same bytes.
+//
+// Rates count the bytes read. The same buffers are used again and again, so
+// they stay in the nearest cache that holds them.
+
+#include <benchmark/benchmark.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "lib/codec/float_mode.h"
+#include "lib/codec/kernels.h"
+
+namespace switchml::codec {
+namespace {
+
+using Inputs = std::span<const uint8_t* const>;
+
+constexpr uint16_t kExponent = 127;  // Of floats below 2.
+constexpr int kRanks = 8;
+
+// Packets of random floats, and one for the output. Each starts a cache line,
+// and its payload follows a header, so no vector is aligned.
+class Packets {
+ public:
+  Packets(size_t count, size_t inputs) {
+    const size_t lines =
+        (kHeaderBytes + count * sizeof(float)) / sizeof(Line) + 1;
+    lines_.resize(lines * (inputs + 1));
+    const auto payload = [&](size_t packet) {
+      return reinterpret_cast<uint8_t*>(&lines_[packet * lines]) + kHeaderBytes;
+    };
+    std::minstd_rand random;
+    std::uniform_real_distribution<float> values(-1, 1);
+    for (size_t packet = 0; packet < inputs; ++packet) {
+      inputs_.push_back(payload(packet));
+      for (size_t i = 0; i < count; ++i) {
+        const float value = values(random);
+        std::memcpy(payload(packet) + i * sizeof(value), &value, sizeof(value));
+      }
+    }
+    out_ = payload(inputs);
+  }
+
+  Inputs inputs() const { return inputs_; }
+  uint8_t* out() const { return out_; }
+
+ private:
+  static constexpr size_t kHeaderBytes = 24;
+
+  struct alignas(64) Line {
+    uint8_t bytes[64];
+  };
+
+  std::vector<Line> lines_;
+  std::vector<const uint8_t*> inputs_;
+  uint8_t* out_;
+};
+
+template <class Kernel>
+void Time(benchmark::State& state, Kernel kernel) {
+  const size_t count = state.range(0);
+  const size_t inputs = state.range(1);
+  const Packets packets(count, inputs);
+  for ([[maybe_unused]] auto iteration : state) {
+    kernel(packets.inputs(), count, packets.out());
+    benchmark::ClobberMemory();
+  }
+  state.SetBytesProcessed(state.iterations() * inputs * count * sizeof(float));
+}
+
+// The payloads of a Tofino, and of 1500-byte and 9000-byte frames.
+void Packet(benchmark::internal::Benchmark* benchmark,
+            const std::vector<int64_t>& inputs) {
+  benchmark->ArgNames({"count", "inputs"})
+      ->ArgsProduct({{64, 362, 2236}, inputs});
+}
+
+void OneInput(benchmark::internal::Benchmark* benchmark) {
+  Packet(benchmark, {1});
+}
+
+void ManyInputs(benchmark::internal::Benchmark* benchmark) {
+  Packet(benchmark, {2, 8, 32, 256});
+}
+
+void Memcpy(Inputs inputs, size_t count, void* out) {
+  for (const uint8_t* input : inputs) {
+    std::memcpy(out, input, count * sizeof(float));
+    benchmark::DoNotOptimize(out);
+  }
+}
+
+BENCHMARK_CAPTURE(Time, memcpy, Memcpy)->Apply(OneInput)->Apply(ManyInputs);
+
+BENCHMARK_CAPTURE(Time, MaxExponent, [](Inputs in, size_t count, void*) {
+  benchmark::DoNotOptimize(MaxExponent(in[0], count));
+})->Apply(OneInput);
+
+BENCHMARK_CAPTURE(Time, Quantize, [](Inputs in, size_t count, void* out) {
+  Quantize(in[0], count, kExponent, kRanks, out);
+})->Apply(OneInput);
+
+BENCHMARK_CAPTURE(Time, Dequantize, [](Inputs in, size_t count, void* out) {
+  Dequantize(in[0], count, kExponent, kRanks, out);
+})->Apply(OneInput);
+
+BENCHMARK_CAPTURE(Time, SwapBytes32, [](Inputs in, size_t count, void* out) {
+  SwapBytes32(in[0], count, out);
+})->Apply(OneInput);
+
+BENCHMARK_CAPTURE(Time, SumFloat32, SumFloat32)->Apply(ManyInputs);
+
+BENCHMARK_CAPTURE(Time, SumBigEndianInt32, SumBigEndianInt32)
+    ->Apply(ManyInputs);
+
+void HoldDefaultFloatMode(benchmark::State& state) {
+  for ([[maybe_unused]] auto iteration : state) {
+    const DefaultFloatMode mode;
+  }
+}
+BENCHMARK(HoldDefaultFloatMode);
+
+}  // namespace
+}  // namespace switchml::codec
