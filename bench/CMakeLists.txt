@@ -1,0 +1,14 @@
+# Apart from the program so that tests can feed it wrong results.
+switchml_library(switchml_bench_pattern SOURCES pattern.cc pattern.h
+                 PUBLIC switchml::switchml)
+
+switchml_program(switchml-bench INSTALL
+  SOURCES flags.cc flags.h
+          gather.h
+          json_report.cc
+          main.cc
+          measure.cc measure.h
+          report.h
+          table_report.cc
+  LINK switchml_bench_pattern switchml::switchml
+       absl::strings absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)

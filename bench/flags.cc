@@ -1,0 +1,189 @@
+#include "bench/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "bench/pattern.h"
+
+namespace switchml::bench {
+namespace {
+
+// What the library can reduce. The first of each is the default.
+constexpr std::array<NamedType, 2> kTypes = {
+    {{"float", DType::kFloat32}, {"int32", DType::kInt32}}};
+constexpr std::array<NamedOp, 1> kOps = {{{"sum", ReduceOp::kSum}}};
+
+constexpr int kNoLimit = std::numeric_limits<int>::max();
+
+// Beyond any memory, and low enough that sizes add without overflow.
+constexpr double kSizeLimit = 0x1p60;
+
+// Each of these three parsers throws the remedy; Add() supplies the cause.
+
+size_t ParseSize(const std::string& text, size_t least) {
+  constexpr std::string_view kSuffixes = "KMG";
+  std::string number = absl::AsciiStrToUpper(text);
+  int shift = 0;
+  if (const size_t suffix =
+          kSuffixes.find(number.empty() ? ' ' : number.back());
+      suffix != std::string_view::npos) {
+    shift = 10 * (suffix + 1);
+    number.pop_back();
+  }
+  double value = 0;
+  if (absl::SimpleAtod(number, &value)) {
+    const double bytes = std::ldexp(value, shift);
+    if (bytes >= least && bytes < kSizeLimit) return static_cast<size_t>(bytes);
+  }
+  throw UsageError(absl::StrCat("give a size of at least ", least,
+                                " in bytes, such as 4096, 64K, 16M or 1G"));
+}
+
+int ParseInt(const std::string& text, int least, int most) {
+  int value = 0;
+  if (absl::SimpleAtoi(text, &value) && value >= least && value <= most) {
+    return value;
+  }
+  throw UsageError(
+      absl::StrCat("give a whole number from ", least, " to ", most));
+}
+
+template <typename Table>
+std::string Choices(const Table& table) {
+  std::string text;
+  for (const auto& entry : table) text.append(entry.name).append("|");
+  return text + "all";
+}
+
+template <typename Entry, size_t kSize>
+std::vector<Entry> ParseChoice(const std::string& text,
+                               const std::array<Entry, kSize>& table) {
+  const std::string name = absl::AsciiStrToLower(text);
+  if (name == "all") return {table.begin(), table.end()};
+  for (const Entry& entry : table) {
+    if (name == entry.name) return {entry};
+  }
+  throw UsageError("this version takes " + Choices(table));
+}
+
+// As in nccl-tests, the last of a repeated flag counts.
+void Add(CLI::App& app, const std::string& names, const std::string& kind,
+         const std::string& help,
+         const std::function<void(const std::string&)>& parse) {
+  const auto explain = [names, parse](const std::string& text) {
+    try {
+      parse(text);
+    } catch (const UsageError& remedy) {
+      throw UsageError(
+          absl::StrCat(names, " is \"", text, "\"; ", remedy.what()));
+    }
+  };
+  app.add_option_function<std::string>(names, explain, help)
+      ->type_name(kind)
+      ->take_last();
+}
+
+void AddSize(CLI::App& app, const std::string& names, const std::string& help,
+             size_t& size, size_t least) {
+  Add(app, names, "SIZE", absl::StrCat(help, " (", size >> 20, "M)"),
+      [&size, least](const std::string& text) {
+        size = ParseSize(text, least);
+      });
+}
+
+void AddInt(CLI::App& app, const std::string& names, const std::string& help,
+            int& value, int least, int most = kNoLimit) {
+  Add(app, names, "N", absl::StrCat(help, " (", value, ")"),
+      [&value, least, most](const std::string& text) {
+        value = ParseInt(text, least, most);
+      });
+}
+
+// Lets a command line written for nccl-tests run, if it asks for nothing.
+void AddNeutral(CLI::App& app, const std::string& names,
+                const std::string& neutral, const std::string& reason) {
+  Add(app, names, neutral, "Only for compatibility",
+      [=](const std::string& text) {
+        if (text == neutral) return;
+        throw UsageError(absl::StrCat("give ", neutral, ", because ", reason));
+      });
+}
+
+void AddAll(CLI::App& app, Flags& flags) {
+  AddSize(app, "-b,--minbytes", "First size", flags.min_bytes, 0);
+  AddSize(app, "-e,--maxbytes", "Largest size", flags.max_bytes, 0);
+  AddSize(app, "-i,--stepbytes", "Step between sizes", flags.step_bytes, 1);
+  AddInt(app, "-f,--stepfactor", "Factor between sizes; 1 uses -i",
+         flags.step_factor, 1);
+  AddInt(app, "-n,--iters", "Timed iterations", flags.iters, 1);
+  AddInt(app, "-w,--warmup_iters", "Untimed calls before them",
+         flags.warmup_iters, 0);
+  AddInt(app, "-m,--agg_iters", "Calls in each iteration", flags.agg_iters, 1);
+  AddInt(app, "-c,--check", "Checked calls after them", flags.check_iters, 0);
+  Add(app, "-d,--datatype", Choices(kTypes), "Element type (float)",
+      [&](const std::string& text) {
+        flags.types = ParseChoice(text, kTypes);
+      });
+  Add(app, "-o,--op", Choices(kOps), "Reduction (sum)",
+      [&](const std::string& text) { flags.ops = ParseChoice(text, kOps); });
+  Add(app, "-z,--blocking", "0|1", "Wait for each call before the next (0)",
+      [&](const std::string& text) {
+        flags.blocking = ParseInt(text, 0, 1) == 1;
+      });
+  Add(app, "-a,--average", "0|1|2|3",
+      "Report rank 0's, the mean, least or greatest time (1)",
+      [&](const std::string& text) {
+        flags.average = static_cast<Average>(ParseInt(text, 0, 3));
+      });
+  const std::string one_each = "a process is one rank; start more processes";
+  AddNeutral(app, "-g,--ngpus", "1", one_each);
+  AddNeutral(app, "-t,--nthreads", "1", one_each);
+  app.add_flag("--json", flags.json, "Print one JSON document, not the table");
+  app.set_version_flag("--version", "switchml-bench " SWITCHML_VERSION,
+                       "Print the version and exit");
+}
+
+}  // namespace
+
+std::optional<Flags> ParseFlags(int argc, char** argv) {
+  Flags flags = {.types = {kTypes.front()}, .ops = {kOps.front()}};
+  CLI::App app("Times all-reduce and checks its results.", "switchml-bench");
+  app.footer("Example: switchml-run -n 4 -- switchml-bench -b 1K -e 16M -f 4");
+  AddAll(app, flags);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& answer) {
+    app.exit(answer);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(absl::StrCat(error.what(), "; see --help"));
+  }
+  if (flags.min_bytes > flags.max_bytes) {
+    throw UsageError(absl::StrCat("-b is ", flags.min_bytes,
+                                  " bytes, but -e is only ", flags.max_bytes,
+                                  "; lower -b or raise -e"));
+  }
+  if (flags.step_factor > 1 && app.count("-i") > 0) {
+    throw UsageError("-i and -f both set the step; give only one of them");
+  }
+  return flags;
+}
+
+std::optional<size_t> NextSize(const Flags& flags, size_t bytes) {
+  size_t next = bytes + flags.step_bytes;
+  if (flags.step_factor > 1) {
+    if (bytes > flags.max_bytes / flags.step_factor) return std::nullopt;
+    next = bytes == 0 ? sizeof(Element) : bytes * flags.step_factor;
+  }
+  if (next > flags.max_bytes) return std::nullopt;
+  return next;
+}
+
+}  // namespace switchml::bench

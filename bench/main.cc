@@ -1,0 +1,91 @@
+// switchml-bench: one rank of a sweep that times all-reduce and checks it.
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "bench/flags.h"
+#include "bench/gather.h"
+#include "bench/measure.h"
+#include "bench/report.h"
+#include "switchml/switchml.h"
+
+namespace switchml::bench {
+namespace {
+
+constexpr int kExitUsage = 2;
+
+// `report` is null on all ranks but 0.
+Summary Sweep(const Flags& flags, Meter& meter, Report* report) {
+  Summary summary;
+  size_t measurements = 0;
+  const auto measure = [&](const Case& test, Placement placement) {
+    const Measurement result = meter.Measure(test, placement);
+    if (result.wrong) summary.wrong = summary.wrong.value_or(0) + *result.wrong;
+    summary.average_busbw += result.busbw;
+    ++measurements;
+    return result;
+  };
+  for (const NamedType& type : flags.types) {
+    for (const NamedOp& op : flags.ops) {
+      for (std::optional<size_t> bytes = flags.min_bytes; bytes;
+           bytes = NextSize(flags, *bytes)) {
+        const Case test = {*bytes / sizeof(Element), type, op};
+        const Row row = {test, measure(test, Placement::kOutOfPlace),
+                         measure(test, Placement::kInPlace)};
+        if (report != nullptr) report->Add(row);
+      }
+    }
+  }
+  summary.average_busbw /= measurements;
+  summary.counters = Gather(meter.comm(), meter.comm().counters());
+  return summary;
+}
+
+int Run(const Flags& flags) {
+  const Options options = Options::FromEnv();
+  Meter meter(flags, options);
+  std::unique_ptr<Report> report;
+  if (meter.comm().rank() == 0) {
+    report = (flags.json ? MakeJsonReport : MakeTableReport)(flags, options);
+  }
+  const Summary summary = Sweep(flags, meter, report.get());
+  const uint64_t wrong = summary.wrong.value_or(0);
+  if (report) {
+    report->Finish(summary);
+    if (std::ferror(stdout) != 0) {
+      throw std::runtime_error("cannot write the results to standard output");
+    }
+    if (wrong > 0) {
+      std::fprintf(stderr, "switchml-bench: %s values were wrong\n",
+                   std::to_string(wrong).c_str());
+    }
+  }
+  // A launcher may kill rank 0 as soon as another rank exits with a failure.
+  Barrier(meter.comm());
+  return wrong == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int Fail(const std::exception& error, int exit_code) {
+  std::fprintf(stderr, "switchml-bench: %s\n", error.what());
+  return exit_code;
+}
+
+}  // namespace
+}  // namespace switchml::bench
+
+int main(int argc, char** argv) {
+  namespace bench = switchml::bench;
+  try {
+    const std::optional<bench::Flags> flags = bench::ParseFlags(argc, argv);
+    return flags ? bench::Run(*flags) : EXIT_SUCCESS;
+  } catch (const bench::UsageError& error) {
+    return bench::Fail(error, bench::kExitUsage);
+  } catch (const std::exception& error) {
+    return bench::Fail(error, EXIT_FAILURE);
+  }
+}

@@ -1,0 +1,77 @@
+#include <cstdio>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "bench/report.h"
+
+namespace switchml::bench {
+namespace {
+
+// Scripts parse this layout, so it is nccl-tests' to the column.
+constexpr char kHeading[] =
+    "#                                                  "
+    "            out-of-place                       in-place\n"
+    "#       size         count      type   redop    root"
+    "     time   algbw   busbw #wrong     time   algbw   busbw #wrong\n"
+    "#        (B)    (elements)                          "
+    "     (us)  (GB/s)  (GB/s)            (us)  (GB/s)  (GB/s)\n";
+
+constexpr int kNoRoot = -1;
+
+// Flushes, so that a long sweep shows its progress through a pipe too.
+void Print(const std::string& text) {
+  std::fputs(text.c_str(), stdout);
+  std::fflush(stdout);
+}
+
+std::string Columns(const Measurement& result) {
+  const int decimals = result.time_us < 100 ? 2 : result.time_us < 1e4 ? 1 : 0;
+  return absl::StrFormat("  %7.*f  %6.2f  %6.2f  %5s", decimals, result.time_us,
+                         result.algbw, result.busbw,
+                         result.wrong ? absl::StrCat(*result.wrong) : "N/A");
+}
+
+class TableReport : public Report {
+ public:
+  TableReport(const Flags& flags, const Options& options) {
+    const std::string step = flags.step_factor > 1
+                                 ? absl::StrCat(flags.step_factor, "(factor)")
+                                 : absl::StrCat(flags.step_bytes, "(bytes)");
+    Print(absl::StrFormat(
+        "# switchml-bench %s ranks: %d transport: %s encoding: %s\n"
+        "# minBytes %d maxBytes %d step: %s warmup iters: %d iters: %d "
+        "agg iters: %d validation: %d blocking: %d\n#\n%s",
+        SWITCHML_VERSION, options.world_size, options.transport,
+        options.encoding, flags.min_bytes, flags.max_bytes, step,
+        flags.warmup_iters, flags.iters, flags.agg_iters, flags.check_iters,
+        flags.blocking, kHeading));
+  }
+
+  void Add(const Row& row) override {
+    Print(absl::StrFormat("%12d  %12d  %8s  %6s  %6d%s%s\n", row.test.bytes(),
+                          row.test.count, std::string(row.test.type.name),
+                          std::string(row.test.op.name), kNoRoot,
+                          Columns(row.out_of_place), Columns(row.in_place)));
+  }
+
+  void Finish(const Summary& summary) override {
+    std::string verdict = "N/A";
+    if (summary.wrong) {
+      verdict =
+          absl::StrCat(*summary.wrong, *summary.wrong == 0 ? " OK" : " FAILED");
+    }
+    Print(absl::StrFormat(
+        "# Out of bounds values : %s\n# Avg bus bandwidth    : %g\n#\n",
+        verdict, summary.average_busbw));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Report> MakeTableReport(const Flags& flags,
+                                        const Options& options) {
+  return std::make_unique<TableReport>(flags, options);
+}
+
+}  // namespace switchml::bench
