@@ -1,0 +1,5 @@
+foreach(example hello train)
+  switchml_program(switchml-${example} SOURCES ${example}.cc LINK switchml::switchml)
+  # Shows that the public headers need no more.
+  set_target_properties(switchml-${example} PROPERTIES CXX_STANDARD 17)
+endforeach()
