@@ -51,9 +51,14 @@ class Case:
         link_seconds = 8 * self.size_bytes / self.rate_bps if self.rate_bps else 0
         return max(cpu_seconds, link_seconds)
 
+    @property
+    def calls_per_sample(self) -> int:
+        """Enough to last roughly 10 ms."""
+        return max(1, round(0.01 / self.rough_seconds_per_call))
+
     def schedule(self, seconds: float, min_samples: int) -> Schedule:
-        """Fills roughly `seconds` with samples of at least roughly 10 ms."""
-        calls = max(1, round(0.01 / self.rough_seconds_per_call))
+        """Fills roughly `seconds` with samples."""
+        calls = self.calls_per_sample
         samples = round(seconds / (calls * self.rough_seconds_per_call))
         samples = max(min_samples, samples)
         return Schedule(warmups=max(1, samples // 5), samples=samples, calls=calls)

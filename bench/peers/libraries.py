@@ -103,7 +103,9 @@ class Gloo(Library):
 
     def algorithms(self, case: Case) -> list[Algorithm]:
         classes = ["AllreduceRingChunked", "AllreduceHalvingDoubling", "AllreduceRing"]
-        if case.workers.bit_count() == 1:  # It needs a whole hypercube.
+        # This one needs a whole hypercube, and a barrier between calls: the next
+        # call can overwrite a buffer that a slower rank has yet to read.
+        if case.workers.bit_count() == 1 and case.calls_per_sample == 1:
             classes.append("AllreduceBcube")
         algorithms = [
             Algorithm(name, {"PEER_ALGORITHM": name})

@@ -31,7 +31,15 @@ class Host:
     """A network namespace with one link to the bridge."""
 
     namespace: Path
-    address: str
+    number: int
+
+    @property
+    def address(self) -> str:
+        return f"{_SUBNET}.{self.number}"
+
+    @property
+    def mac(self) -> str:
+        return f"02:00:00:00:00:{self.number:02x}"
 
     @property
     def port(self) -> str:
@@ -97,13 +105,14 @@ def build(case: Case) -> Iterator[Network]:
         )
         _run(["ip", "link", "add", _BRIDGE, "up", "type", "bridge"])
         cleanup.callback(_run, ["ip", "link", "delete", _BRIDGE])
-        aggregator = Host(folder / "aggregator", f"{_SUBNET}.254")
+        aggregator = Host(folder / "aggregator", 254)
         workers = [
-            Host(folder / f"worker{rank}", f"{_SUBNET}.{rank + 1}")
-            for rank in range(case.workers)
+            Host(folder / f"worker{rank}", rank + 1) for rank in range(case.workers)
         ]
-        for host in (aggregator, *workers):
+        hosts = [aggregator, *workers]
+        for host in hosts:
             cleanup.enter_context(_attach(host, case))
+            _pin_neighbours(host, hosts)
         if case.rate_bps:
             for host in workers:
                 _shape(host, case.rate_bps)
@@ -121,7 +130,8 @@ def _attach(host: Host, case: Case) -> Iterator[None]:
         _run(
             ["ip", "-batch", "-"],
             f"link add {host.port} mtu {case.mtu} master {_BRIDGE} up type veth"
-            f" peer name {INTERFACE} mtu {case.mtu} netns {host.namespace}\n",
+            f" peer name {INTERFACE} address {host.mac} mtu {case.mtu}"
+            f" netns {host.namespace}\n",
         )
         _run(
             host.command("ip", "-batch", "-"),
@@ -138,6 +148,17 @@ def _attach(host: Host, case: Case) -> Iterator[None]:
         _run(["ip", "link", "delete", host.port])
     finally:
         _run(["umount", str(host.namespace)])
+
+
+def _pin_neighbours(host: Host, hosts: Sequence[Host]) -> None:
+    """A mesh of 32 would overflow the ARP cache, which the whole machine shares."""
+    script = "".join(
+        f"neighbour add {other.address} lladdr {other.mac} dev {INTERFACE}"
+        " nud permanent\n"
+        for other in hosts
+        if other != host
+    )
+    _run(host.command("ip", "-batch", "-"), script)
 
 
 def _shape(host: Host, rate_bps: int) -> None:
