@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <cstdint>
 #include <limits>
-#include <vector>
 
 #include "launcher/failure.h"
 
@@ -26,7 +25,7 @@ Pipe::Pipe() {
   writer = Fd(ends[1]);
 }
 
-SignalQueue::SignalQueue(std::initializer_list<int> signals) {
+SignalQueue::SignalQueue(const std::vector<int>& signals) {
   sigset_t set;
   sigemptyset(&set);
   for (const int signal : signals) sigaddset(&set, signal);

@@ -10,6 +10,7 @@
 #include <initializer_list>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace switchml::launcher {
 
@@ -44,7 +45,7 @@ struct Pipe {
 // Blocks some signals for good, and hands them out through a descriptor.
 class SignalQueue {
  public:
-  explicit SignalQueue(std::initializer_list<int> signals);
+  explicit SignalQueue(const std::vector<int>& signals);
 
   int fd() const { return fd_.get(); }
 

@@ -11,6 +11,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "launcher/descendants.h"
@@ -194,7 +195,7 @@ class Supervisor {
   const Flags& flags_;
   Lifeline lifeline_;
   const pid_t group_;
-  SignalQueue ends_{SIGCHLD};
+  SignalQueue ends_{std::vector{SIGCHLD}};
   PrivateController controller_;
   bool controller_ended_ = false;
   std::map<pid_t, int> ranks_;  // Those not yet reaped.
