@@ -1,0 +1,11 @@
+switchml_library(switchml_protocol
+  SOURCES
+    flight_list.h
+    operation.h
+    pacing.h
+    slot_table.cc slot_table.h
+    stream.cc stream.h
+    stripe.h
+    tag.h
+    terms.h
+    wire.h)

@@ -1,0 +1,54 @@
+// What a stream needs from a collective: its chunks, as payloads.
+
+#ifndef SWITCHML_LIB_PROTOCOL_OPERATION_H_
+#define SWITCHML_LIB_PROTOCOL_OPERATION_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lib/protocol/wire.h"
+
+namespace switchml::protocol {
+
+// One round's worth of a chunk. Most chunks take one step; one that is redone
+// exactly may take several.
+struct Step {
+  uint64_t chunk = 0;
+  uint32_t index = 0;
+  uint16_t exponent = 0;  // As all ranks agreed, if the operation is scaled.
+};
+
+struct Payload {
+  size_t bytes = 0;  // Zero sends the header alone.
+  LaneOp lane_op = LaneOp::kAddInt32;
+};
+
+enum class Decoded {
+  kChunkDone,
+  kMoreSteps,
+  kTooShort,  // Not this step's result; nothing was stored.
+};
+
+// Streams on different threads may call one operation at once, each for its own
+// chunks.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+
+  // At least one, so that even an empty collective meets the other ranks' call.
+  virtual uint64_t chunks() const = 0;
+
+  // Whether the ranks must agree on each chunk's exponent before sending it.
+  virtual bool scaled() const { return false; }
+  virtual uint16_t Exponent(uint64_t /*chunk*/) const { return 0; }
+
+  // Called again after a loss, and must then give the same bytes.
+  virtual Payload Encode(const Step& step, uint8_t* payload) const = 0;
+
+  // Stores a step's result, which may be padded.
+  virtual Decoded Decode(const Step& step, Bytes payload) = 0;
+};
+
+}  // namespace switchml::protocol
+
+#endif  // SWITCHML_LIB_PROTOCOL_OPERATION_H_

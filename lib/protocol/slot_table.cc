@@ -1,0 +1,207 @@
+#include "lib/protocol/slot_table.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+namespace switchml::protocol {
+
+SlotTable::SlotTable(const Stripe& stripe, ReduceFunction reduce)
+    : stripe_(stripe),
+      reduce_(reduce),
+      copies_(2 * size_t{stripe.slots}),
+      results_(copies_.size() * stripe.packet_bytes()),
+      answer_(stripe.packet_bytes()) {
+  for (const uint32_t round :
+       {stripe.first_round - 2, stripe.first_round - 1}) {
+    for (uint32_t slot = 0; slot < stripe.slots; ++slot) {
+      Copy& copy = copies_[(round & 1) * stripe.slots + slot];
+      copy.round = round;
+      copy.arrived = static_cast<uint16_t>(stripe.ranks);
+    }
+  }
+  if (stripe.switch_lanes) return;
+  // Only one round of a slot is open at a time. Reserved pages cost nothing
+  // until they are used.
+  const size_t places = size_t{stripe.slots} * (stripe.ranks - 1);
+  parking_.reserve(places * stripe.payload_bytes);
+  free_parking_.reserve(places);
+  parking_of_.resize(copies_.size() * stripe.ranks);
+}
+
+bool SlotTable::Permits(const Header& header) const {
+  if (!stripe_.Owns(header) ||
+      (header.flags & (kReply | kToAll | kMismatch | kMissing)) != 0) {
+    return false;
+  }
+  if (!stripe_.switch_lanes) return header.lane_op <= LaneOp::kAddFloat32;
+  return header.lane_op == LaneOp::kAddInt32 &&
+         (header.payload_bytes == 0 ||
+          header.payload_bytes == stripe_.payload_bytes);
+}
+
+Outcome SlotTable::Accept(Bytes packet) {
+  const std::optional<Header> header = ReadHeader(packet);
+  if (!header || !Permits(*header)) return {Verdict::kRefused};
+  const uint8_t* const lanes = packet.data() + kHeaderBytes;
+  if ((header->flags & kProbe) != 0) return Answer(*header, kProbe, lanes);
+
+  const size_t index =
+      (header->round & 1) * stripe_.slots + (header->slot - stripe_.first_slot);
+  const Copy& copy = copies_[index];
+  const bool newer = IsNewer(header->round, copy.round);
+  if (!newer && header->round != copy.round) return {Verdict::kStale};
+  if (!newer && copy.arrived == stripe_.ranks) {
+    // The rounds before the first count as complete, but have no result.
+    return copy.seen.any() ? RepeatResult(index, *header)
+                           : Outcome{Verdict::kStale};
+  }
+
+  const bool seen = !newer && copy.seen[header->rank];
+  if ((header->flags & kQuery) != 0) {
+    return Answer(*header, seen ? kQuery : kQuery | kMissing, lanes);
+  }
+  if (seen) return {Verdict::kDuplicate};
+  if (newer) Restart(index, *header);
+  return Contribute(index, *header, lanes);
+}
+
+void SlotTable::Restart(size_t index, const Header& header) {
+  Copy& copy = copies_[index];
+  for (int rank = 0; copy.parked.any(); ++rank) {
+    if (copy.parked[rank]) free_parking_.push_back(ParkingOf(index, rank));
+    copy.parked[rank] = false;
+  }
+  copy = Copy();
+  copy.round = header.round;
+  copy.tag = header.tag;
+}
+
+Outcome SlotTable::Contribute(size_t index, const Header& header,
+                              const uint8_t* lanes) {
+  Copy& copy = copies_[index];
+  copy.seen[header.rank] = true;
+  copy.exponent = std::max(copy.exponent, header.exponent);
+  copy.mismatch |= header.tag != copy.tag;
+
+  if (header.payload_bytes == 0) {
+    lanes = nullptr;
+  } else if (copy.payload_bytes == 0) {
+    copy.payload_bytes = header.payload_bytes;
+    copy.lane_op = header.lane_op;
+  } else {
+    copy.mismatch |= header.payload_bytes != copy.payload_bytes ||
+                     header.lane_op != copy.lane_op;
+  }
+  if (!copy.mismatch) {
+    if (copy.lane_op == LaneOp::kAddFloat32) {
+      AddInRankOrder(index, header.rank, lanes);
+    } else if (lanes != nullptr) {
+      Add(index, lanes);
+    }
+  }
+
+  if (++copy.arrived < stripe_.ranks) return {Verdict::kAdded};
+  return Complete(index, header);
+}
+
+// Integers give the same sum in any order.
+void SlotTable::Add(size_t index, const uint8_t* lanes) {
+  Copy& copy = copies_[index];
+  uint8_t* const sum = ResultAt(index) + kHeaderBytes;
+  if (std::exchange(copy.has_sum, true)) {
+    reduce_(copy.lane_op, std::array<const uint8_t*, 2>{sum, lanes},
+            copy.payload_bytes, sum);
+  } else {
+    std::memcpy(sum, lanes, copy.payload_bytes);
+  }
+}
+
+// Adds, in one pass, every rank whose turn has come. `lanes` may be null.
+void SlotTable::AddInRankOrder(size_t index, int rank, const uint8_t* lanes) {
+  Copy& copy = copies_[index];
+  uint8_t* const sum = ResultAt(index) + kHeaderBytes;
+  std::array<const uint8_t*, kMaxRanks + 1> inputs;
+  size_t count = 0;
+  if (copy.has_sum) inputs[count++] = sum;
+  const size_t summed = count;
+
+  for (; copy.next_rank < stripe_.ranks && copy.seen[copy.next_rank];
+       ++copy.next_rank) {
+    if (copy.next_rank == rank && lanes != nullptr) {
+      inputs[count++] = std::exchange(lanes, nullptr);
+    } else if (copy.parked[copy.next_rank]) {
+      copy.parked[copy.next_rank] = false;
+      free_parking_.push_back(ParkingOf(index, copy.next_rank));
+      inputs[count++] = &parking_[free_parking_.back()];
+    }
+  }
+  if (count > summed) {
+    reduce_(copy.lane_op, {inputs.data(), count}, copy.payload_bytes, sum);
+    copy.has_sum = true;
+  }
+  if (lanes != nullptr) Park(index, rank, lanes);
+}
+
+void SlotTable::Park(size_t index, int rank, const uint8_t* lanes) {
+  Copy& copy = copies_[index];
+  if (free_parking_.empty()) {
+    free_parking_.push_back(static_cast<uint32_t>(parking_.size()));
+    parking_.resize(parking_.size() + stripe_.payload_bytes);
+  }
+  const uint32_t place = free_parking_.back();
+  free_parking_.pop_back();
+  std::memcpy(&parking_[place], lanes, copy.payload_bytes);
+  ParkingOf(index, rank) = place;
+  copy.parked[rank] = true;
+}
+
+Outcome SlotTable::Complete(size_t index, Header header) {
+  const Copy& copy = copies_[index];
+  uint8_t* const result = ResultAt(index);
+  header.flags = kReply | kToAll | (copy.mismatch ? kMismatch : 0);
+  header.lane_op = copy.lane_op;
+  header.exponent = copy.exponent;
+  header.payload_bytes = copy.has_sum ? copy.payload_bytes : 0;
+  if (stripe_.switch_lanes && !copy.has_sum) {
+    // The chip cannot send a short result.
+    header.payload_bytes = static_cast<uint16_t>(stripe_.payload_bytes);
+    std::memset(result + kHeaderBytes, 0, stripe_.payload_bytes);
+  }
+  return {Verdict::kCompleted, {result, WriteHeader(header, result)}};
+}
+
+Outcome SlotTable::RepeatResult(size_t index, const Header& header) {
+  Header result;
+  std::memcpy(&result, ResultAt(index), kHeaderBytes);
+  result = SwapBytes(result);
+  result.rank = header.rank;
+  result.tag = header.tag;
+  return Answer(result, result.flags & kMismatch,
+                ResultAt(index) + kHeaderBytes);
+}
+
+Outcome SlotTable::Answer(Header header, uint8_t flags, const uint8_t* lanes) {
+  header.flags = kReply | flags;
+  std::memcpy(answer_.data() + kHeaderBytes, lanes, header.payload_bytes);
+  return {Verdict::kAnswered,
+          {answer_.data(), WriteHeader(header, answer_.data())}};
+}
+
+std::vector<int> SlotTable::MissingRanks() const {
+  // Emptier rounds also lack ranks that merely wait, with a full window.
+  const Copy* fullest = nullptr;
+  for (const Copy& copy : copies_) {
+    if (copy.arrived == stripe_.ranks) continue;
+    if (fullest == nullptr || copy.arrived > fullest->arrived) fullest = &copy;
+  }
+  std::vector<int> missing;
+  for (int rank = 0; fullest != nullptr && rank < stripe_.ranks; ++rank) {
+    if (!fullest->seen[rank]) missing.push_back(rank);
+  }
+  return missing;
+}
+
+}  // namespace switchml::protocol

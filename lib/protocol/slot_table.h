@@ -1,0 +1,103 @@
+// The data plane's state machine: the slots of one stripe.
+
+#ifndef SWITCHML_LIB_PROTOCOL_SLOT_TABLE_H_
+#define SWITCHML_LIB_PROTOCOL_SLOT_TABLE_H_
+
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lib/protocol/stripe.h"
+#include "lib/protocol/wire.h"
+
+namespace switchml::protocol {
+
+// Sets out = ((inputs[0] + inputs[1]) + ...), where `out` may be inputs[0].
+using ReduceFunction = void (*)(LaneOp op,
+                                std::span<const uint8_t* const> inputs,
+                                size_t bytes, uint8_t* out);
+
+enum class Verdict {
+  kAdded,      // The round still waits for other ranks.
+  kCompleted,  // Send the reply to every rank.
+  kAnswered,   // Send the reply to the sender.
+  kDuplicate,
+  kStale,
+  kRefused,  // Malformed, or not this stripe's.
+};
+
+struct Outcome {
+  Verdict verdict;
+  // A completed round's reply stays valid until the ranks have seen it; an
+  // answer, until the next call.
+  Bytes reply = {};
+};
+
+// Used by one thread at a time.
+class SlotTable {
+ public:
+  SlotTable(const Stripe& stripe, ReduceFunction reduce);
+
+  Outcome Accept(Bytes packet);
+
+  // The ranks that have not sent to the fullest incomplete round.
+  std::vector<int> MissingRanks() const;
+
+  const Stripe& stripe() const { return stripe_; }
+
+ private:
+  // Each slot has two copies, for even and odd rounds: while one fills, the
+  // other keeps the previous result for a rank that lost it.
+  struct Copy {
+    uint32_t round = 0;
+    uint32_t tag = 0;
+    uint16_t exponent = 0;
+    uint16_t payload_bytes = 0;  // Zero until some rank sends a payload.
+    uint16_t arrived = 0;
+    uint16_t next_rank = 0;  // Float sums hold the ranks below this one.
+    LaneOp lane_op = LaneOp::kAddInt32;
+    bool has_sum = false;
+    bool mismatch = false;
+    std::bitset<kMaxRanks> seen;
+    std::bitset<kMaxRanks> parked;
+  };
+
+  bool Permits(const Header& header) const;
+  Outcome Contribute(size_t index, const Header& header, const uint8_t* lanes);
+  void Restart(size_t index, const Header& header);
+  void Add(size_t index, const uint8_t* lanes);
+  void AddInRankOrder(size_t index, int rank, const uint8_t* lanes);
+  void Park(size_t index, int rank, const uint8_t* lanes);
+  Outcome Complete(size_t index, Header header);
+  Outcome RepeatResult(size_t index, const Header& header);
+  Outcome Answer(Header header, uint8_t flags, const uint8_t* lanes);
+
+  uint8_t* ResultAt(size_t index) {
+    return &results_[index * stripe_.packet_bytes()];
+  }
+  uint32_t& ParkingOf(size_t index, int rank) {
+    return parking_of_[index * stripe_.ranks + rank];
+  }
+
+  Stripe stripe_;
+  ReduceFunction reduce_;
+
+  // Indexed by (round & 1) * slots + slot, so that the results of a run of
+  // slots lie side by side as whole packets, ready to be sent in one piece.
+  std::vector<Copy> copies_;
+  std::vector<uint8_t> results_;
+
+  // A float payload that comes before its turn is parked. Places are reused
+  // newest first, which keeps the few that are needed in cache.
+  std::vector<uint8_t> parking_;
+  std::vector<uint32_t> free_parking_;  // Offsets into parking_.
+  std::vector<uint32_t> parking_of_;
+
+  std::vector<uint8_t> answer_;
+};
+
+}  // namespace switchml::protocol
+
+#endif  // SWITCHML_LIB_PROTOCOL_SLOT_TABLE_H_

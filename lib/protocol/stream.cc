@@ -1,0 +1,296 @@
+#include "lib/protocol/stream.h"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+
+#include "lib/protocol/tag.h"
+
+namespace switchml::protocol {
+
+Stream::Stream(const Stripe& stripe, Share share, int rank, uint32_t window)
+    : stripe_(stripe),
+      share_(share),
+      rank_(static_cast<uint8_t>(rank)),
+      slots_(stripe.slots),
+      permitted_ahead_(stripe.slots),
+      flights_(stripe.slots),
+      window_(std::clamp(window, 1U, stripe.slots)) {
+  for (uint32_t index = 0; index < stripe.slots; ++index) {
+    slots_[index].position = index;
+    slots_[index].round = stripe.first_round;
+  }
+  behind_.reserve(stripe.slots);
+  urgent_.reserve(stripe.slots);
+}
+
+void Stream::Enqueue(Operation* operation, uint32_t tag, Time now) {
+  if (idle()) last_progress_ = now;
+  const uint64_t begin = end_;
+  end_ += share_.Count(operation->chunks());
+  queue_.push_back({operation, begin, end_, tag, operation->scaled()});
+}
+
+const Stream::Span& Stream::SpanAt(uint64_t position) const {
+  if (position < queue_.front().end) return queue_.front();
+  return *std::partition_point(
+      queue_.begin(), queue_.end(),
+      [position](const Span& span) { return span.end <= position; });
+}
+
+Step Stream::StepOf(const Slot& slot, const Span& span) const {
+  return {share_.Chunk(slot.position - span.begin), slot.step, slot.exponent};
+}
+
+Header Stream::HeaderOf(uint32_t index, const Span& span) const {
+  const Slot& slot = slots_[index];
+  return {.rank = rank_,
+          .stripe = stripe_.id,
+          .slot = static_cast<uint16_t>(stripe_.first_slot + index),
+          .key = stripe_.key,
+          .round = slot.round,
+          .tag = ChunkTag(span.tag, StepOf(slot, span).chunk)};
+}
+
+void Stream::Receive(Bytes packet, Time now) {
+  const std::optional<Header> header = ReadHeader(packet);
+  if (!header || !stripe_.Owns(*header) ||
+      (header->flags & (kReply | kProbe)) != kReply) {
+    return;
+  }
+  const uint32_t index = header->slot - stripe_.first_slot;
+  const Slot& slot = slots_[index];
+  if (header->round != slot.round || slot.state == State::kPermitted ||
+      slot.state == State::kMismatched) {
+    return;
+  }
+  if ((header->flags & kQuery) == 0) {
+    OnResult(index, *header, packet.subspan(kHeaderBytes), now);
+  } else if ((header->flags & kMissing) != 0) {
+    OnMissing(index);
+  }
+}
+
+void Stream::OnResult(uint32_t index, const Header& header, Bytes payload,
+                      Time now) {
+  Slot& slot = slots_[index];
+  if ((header.flags & kMismatch) != 0) {
+    // It is reported once everything before it has finished, so that all ranks
+    // blame the same operation.
+    flights_.Remove(index);
+    slot.state = State::kMismatched;
+    return;
+  }
+
+  const Span& span = SpanAt(slot.position);
+  if (span.scaled && !slot.has_exponent) {
+    slot.exponent = header.exponent;
+    slot.has_exponent = true;
+  } else {
+    const Decoded decoded = span.operation->Decode(StepOf(slot, span), payload);
+    if (decoded == Decoded::kTooShort) return;
+    if (decoded == Decoded::kMoreSteps) {
+      ++slot.step;
+    } else {
+      slot.position += stripe_.slots;
+      slot.step = 0;
+      slot.exponent = header.exponent;
+      slot.has_exponent = slot.position < span.end;
+    }
+  }
+
+  // A repeat that the timer had to ask for suggests that more was lost.
+  const bool sweep =
+      slot.state == State::kAskedOnTimer && (header.flags & kToAll) == 0;
+  answered_serial_ = std::max(answered_serial_,
+                              sweep ? slot.latest_serial : slot.first_serial);
+  if (now != last_progress_) timer_.OnRoundTrip(now - slot.sent_at);
+  last_progress_ = now;
+  timer_.Restart(now);
+  window_.OnResult();
+  Advance(index);
+}
+
+// Ends a slot's round, and with it perhaps some operations.
+void Stream::Advance(uint32_t index) {
+  Slot& slot = slots_[index];
+  flights_.Remove(index);
+  ++slot.round;
+  slot.state = State::kPermitted;
+  if (slot.position >= cursor_) {
+    ++permitted_ahead_;
+  } else {
+    behind_.push_back(slot.position);
+    std::push_heap(behind_.begin(), behind_.end(), std::greater<>());
+  }
+
+  while (slots_[oldest_slot_].position > oldest_) {
+    ++oldest_;
+    oldest_slot_ = After(oldest_slot_);
+  }
+  while (!queue_.empty() && queue_.front().end <= oldest_) {
+    queue_.pop_front();
+    ++finished_;
+  }
+}
+
+void Stream::OnMissing(uint32_t index) {
+  const Slot& slot = slots_[index];
+  if (slot.state == State::kAskedOnTimer) {
+    answered_serial_ = std::max(answered_serial_, slot.latest_serial);
+  } else if (slot.state != State::kAsked) {
+    return;  // One query earns one resend.
+  }
+  window_.OnLoss();
+  MakeUrgent(index, State::kLost);
+}
+
+void Stream::MakeUrgent(uint32_t index, State state) {
+  Slot& slot = slots_[index];
+  slot.state = state;
+  if (!slot.urgent) urgent_.push_back(index);
+  slot.urgent = true;
+}
+
+size_t Stream::NextPacket(Time now, uint8_t* packet) {
+  if (const size_t size = NextRecovery(now, packet)) return size;
+
+  const std::optional<uint32_t> index = TakePermitted();
+  if (!index) return 0;
+  Slot& slot = slots_[*index];
+  slot.state = State::kSent;
+  slot.first_serial = slot.latest_serial = next_serial_++;
+  slot.sent_at = now;
+  flights_.PushBack(*index);
+  timer_.Restart(now);
+  return WriteContribution(*index, packet);
+}
+
+size_t Stream::NextRecovery(Time now, uint8_t* packet) {
+  if (flights_.empty()) return 0;
+
+  if (now >= timer_.deadline()) {
+    // The oldest position is the one that some rank can always unblock. The
+    // newest packet is the one that nothing can overtake.
+    timer_.OnFired(now);
+    for (const uint32_t index : {flights_.back(), oldest_slot_}) {
+      const State state = slots_[index].state;
+      if (state == State::kSent || state == State::kAsked ||
+          state == State::kAskedOnTimer) {
+        MakeUrgent(index, State::kTimedOut);
+      }
+    }
+  }
+
+  while (!urgent_.empty()) {
+    const uint32_t index = urgent_.back();
+    urgent_.pop_back();
+    slots_[index].urgent = false;
+    if (slots_[index].state == State::kTimedOut) {
+      return WriteQuery(index, State::kAskedOnTimer, packet);
+    }
+    if (slots_[index].state == State::kLost) {
+      ++retransmissions_;
+      Requeue(index, State::kSent);
+      return WriteContribution(index, packet);
+    }
+  }
+
+  if (slots_[flights_.front()].latest_serial < answered_serial_) {
+    return WriteQuery(flights_.front(), State::kAsked, packet);
+  }
+  return 0;
+}
+
+// Takes the permitted slot with the lowest position, if it may be sent.
+std::optional<uint32_t> Stream::TakePermitted() {
+  // The oldest position ignores the window. Otherwise two ranks could each fill
+  // theirs with packets that wait for one which the other cannot send.
+  const bool room = flights_.size() < window_.packets();
+
+  if (!behind_.empty()) {
+    const uint64_t position = behind_.front();
+    if (!room && position != oldest_) return std::nullopt;
+    std::pop_heap(behind_.begin(), behind_.end(), std::greater<>());
+    behind_.pop_back();
+    return static_cast<uint32_t>(position % stripe_.slots);
+  }
+
+  while (permitted_ahead_ > 0 && cursor_ < end_ &&
+         (room || cursor_ == oldest_)) {
+    const uint32_t index = cursor_slot_;
+    const bool permitted = slots_[index].position == cursor_;
+    ++cursor_;
+    cursor_slot_ = After(cursor_slot_);
+    if (permitted) {
+      --permitted_ahead_;
+      return index;
+    }
+  }
+  return std::nullopt;
+}
+
+void Stream::Requeue(uint32_t index, State state) {
+  slots_[index].state = state;
+  slots_[index].latest_serial = next_serial_++;
+  flights_.Remove(index);
+  flights_.PushBack(index);
+}
+
+size_t Stream::WriteQuery(uint32_t index, State state, uint8_t* packet) {
+  ++queries_;
+  Requeue(index, state);
+  Header header = HeaderOf(index, SpanAt(slots_[index].position));
+  header.flags = kQuery;
+  return WriteHeader(header, packet);
+}
+
+size_t Stream::WriteContribution(uint32_t index, uint8_t* packet) const {
+  const Slot& slot = slots_[index];
+  const Span& span = SpanAt(slot.position);
+  const Step step = StepOf(slot, span);
+  Header header = HeaderOf(index, span);
+
+  if (span.scaled && !slot.has_exponent) {
+    // Exponents do not cross operations, since a peer may not have queued its
+    // next one. So each slot opens with a round that carries nothing else.
+    header.exponent = span.operation->Exponent(step.chunk);
+    return WriteHeader(header, packet);
+  }
+
+  uint8_t* const lanes = packet + kHeaderBytes;
+  Payload payload = span.operation->Encode(step, lanes);
+  if (stripe_.switch_lanes && payload.bytes != 0) {
+    std::memset(lanes + payload.bytes, 0,
+                stripe_.payload_bytes - payload.bytes);
+    payload.bytes = stripe_.payload_bytes;
+  }
+  header.lane_op = payload.lane_op;
+  header.payload_bytes = static_cast<uint16_t>(payload.bytes);
+
+  const uint64_t next = slot.position + stripe_.slots;
+  if (span.scaled && next < span.end) {
+    header.exponent = span.operation->Exponent(share_.Chunk(next - span.begin));
+  }
+  return WriteHeader(header, packet);
+}
+
+size_t WriteProbe(const Stripe& stripe, int rank, uint8_t* packet) {
+  std::memset(packet + kHeaderBytes, 0, stripe.payload_bytes);
+  return WriteHeader(
+      {.flags = kProbe,
+       .rank = static_cast<uint8_t>(rank),
+       .stripe = stripe.id,
+       .slot = static_cast<uint16_t>(stripe.first_slot),
+       .key = stripe.key,
+       .payload_bytes = static_cast<uint16_t>(stripe.payload_bytes)},
+      packet);
+}
+
+bool IsProbeEcho(const Stripe& stripe, Bytes packet) {
+  const std::optional<Header> header = ReadHeader(packet);
+  return header && stripe.Owns(*header) && header->flags == (kReply | kProbe) &&
+         header->payload_bytes == stripe.payload_bytes;
+}
+
+}  // namespace switchml::protocol

@@ -1,0 +1,151 @@
+// The worker's state machine: streams queued operations through one stripe.
+//
+// The chunks of all operations are numbered in one sequence of *positions*, and
+// position p uses slot p % slots. A slot's result is the permit for its next
+// round, so the stream clocks itself and needs no gap between operations.
+
+#ifndef SWITCHML_LIB_PROTOCOL_STREAM_H_
+#define SWITCHML_LIB_PROTOCOL_STREAM_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "lib/protocol/flight_list.h"
+#include "lib/protocol/operation.h"
+#include "lib/protocol/pacing.h"
+#include "lib/protocol/stripe.h"
+#include "lib/protocol/wire.h"
+
+namespace switchml::protocol {
+
+// Used by one thread at a time. After Enqueue or Receive, and at deadline(),
+// the owner calls NextPacket until it returns zero.
+class Stream {
+ public:
+  // `window` is the most packets that the path can hold for this rank.
+  Stream(const Stripe& stripe, Share share, int rank, uint32_t window);
+
+  // `operation` must have chunks in this stream's share, and outlive its part.
+  void Enqueue(Operation* operation, uint32_t tag, Time now);
+
+  // Ignores anything that is not a reply which this stream waits for.
+  void Receive(Bytes packet, Time now);
+
+  // Writes at most stripe.packet_bytes() to `packet`, and returns the size.
+  size_t NextPacket(Time now, uint8_t* packet);
+
+  Time deadline() const {
+    return flights_.empty() ? kNever : timer_.deadline();
+  }
+
+  // Operations finish in the order they were queued.
+  uint64_t finished() const { return finished_; }
+  bool idle() const { return queue_.empty(); }
+
+  // The ranks disagree about the first unfinished operation. This is final.
+  bool mismatched() const {
+    return slots_[oldest_slot_].state == State::kMismatched;
+  }
+
+  // When a result last came, or work came to an idle stream.
+  Time last_progress() const { return last_progress_; }
+
+  uint32_t window() const { return window_.packets(); }
+  uint64_t queries() const { return queries_; }
+  uint64_t retransmissions() const { return retransmissions_; }
+
+ private:
+  enum class State : uint8_t {
+    kPermitted,
+    kSent,
+    kAsked,  // Since a later packet overtook it.
+    kTimedOut,
+    kAskedOnTimer,
+    kLost,
+    kMismatched,
+  };
+
+  struct Slot {
+    uint64_t position = 0;       // Of the chunk that it carries, or will.
+    uint64_t first_serial = 0;   // Of this round's first packet.
+    uint64_t latest_serial = 0;  // Of its latest packet or query.
+    Time sent_at{0};
+    uint32_t round = 0;
+    uint32_t step = 0;
+    uint16_t exponent = 0;
+    bool has_exponent = false;
+    bool urgent = false;  // Listed in urgent_.
+    State state = State::kPermitted;
+  };
+
+  // An operation's positions.
+  struct Span {
+    Operation* operation;
+    uint64_t begin;
+    uint64_t end;
+    uint32_t tag;
+    bool scaled;
+  };
+
+  const Span& SpanAt(uint64_t position) const;
+  Step StepOf(const Slot& slot, const Span& span) const;
+  Header HeaderOf(uint32_t index, const Span& span) const;
+  uint32_t After(uint32_t index) const {
+    return index + 1 == stripe_.slots ? 0 : index + 1;
+  }
+
+  void OnResult(uint32_t index, const Header& header, Bytes payload, Time now);
+  void OnMissing(uint32_t index);
+  void Advance(uint32_t index);
+  void MakeUrgent(uint32_t index, State state);
+
+  size_t NextRecovery(Time now, uint8_t* packet);
+  std::optional<uint32_t> TakePermitted();
+  size_t WriteQuery(uint32_t index, State state, uint8_t* packet);
+  size_t WriteContribution(uint32_t index, uint8_t* packet) const;
+  void Requeue(uint32_t index, State state);
+
+  Stripe stripe_;
+  Share share_;
+  uint8_t rank_;
+
+  std::deque<Span> queue_;
+  uint64_t end_ = 0;
+  uint64_t finished_ = 0;
+
+  std::vector<Slot> slots_;
+  uint64_t oldest_ = 0;  // The lowest unfinished position.
+  uint32_t oldest_slot_ = 0;
+
+  // Sending walks a cursor over the positions. It passes a slot that is still
+  // busy with an earlier one, whose permit later joins the heap `behind_`.
+  uint64_t cursor_ = 0;
+  uint32_t cursor_slot_ = 0;
+  uint32_t
+      permitted_ahead_;  // Permitted slots that the cursor has yet to meet.
+  std::vector<uint64_t> behind_;
+
+  // Packets are numbered as they leave. One still in flight with a serial below
+  // `answered_serial_` has been overtaken.
+  FlightList flights_;
+  uint64_t next_serial_ = 0;
+  uint64_t answered_serial_ = 0;
+  std::vector<uint32_t> urgent_;  // Slots that are kTimedOut or kLost.
+
+  Window window_;
+  QueryTimer timer_;
+  Time last_progress_{0};
+  uint64_t queries_ = 0;
+  uint64_t retransmissions_ = 0;
+};
+
+// Writes a probe as long as the stripe's longest packet, and returns its size.
+size_t WriteProbe(const Stripe& stripe, int rank, uint8_t* packet);
+bool IsProbeEcho(const Stripe& stripe, Bytes packet);
+
+}  // namespace switchml::protocol
+
+#endif  // SWITCHML_LIB_PROTOCOL_STREAM_H_

@@ -1,0 +1,19 @@
+// What ranks and the controller agree on that controller.proto cannot say.
+
+#ifndef SWITCHML_LIB_PROTOCOL_TERMS_H_
+#define SWITCHML_LIB_PROTOCOL_TERMS_H_
+
+#include <cstddef>
+
+namespace switchml::protocol {
+
+inline constexpr char kTokenKey[] = "switchml-token-bin";
+
+inline constexpr size_t kMaxSessionBytes = 128;
+inline constexpr size_t kMaxTokenBytes = 1024;  // gRPC's metadata holds 8 KiB.
+inline constexpr int kMaxRankMessageBytes = 16 << 10;
+inline constexpr int kMaxThreads = 16;
+
+}  // namespace switchml::protocol
+
+#endif  // SWITCHML_LIB_PROTOCOL_TERMS_H_

@@ -1,0 +1,108 @@
+// The packet that workers and data planes exchange; see docs/protocol.md.
+
+#ifndef SWITCHML_LIB_PROTOCOL_WIRE_H_
+#define SWITCHML_LIB_PROTOCOL_WIRE_H_
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+namespace switchml::protocol {
+
+using Bytes = std::span<const uint8_t>;
+
+inline constexpr uint8_t kVersion = 1;
+inline constexpr size_t kHeaderBytes = 24;
+inline constexpr size_t kLaneBytes = 4;
+inline constexpr int kMaxRanks = 256;         // The rank field has 8 bits.
+inline constexpr uint32_t kMaxSlots = 65536;  // The slot field has 16.
+
+// Zeroed slots read as "rounds 0 and 1 are complete".
+inline constexpr uint32_t kFirstRound = 2;
+
+// A packet with no flag is a rank's contribution to a round.
+enum Flag : uint8_t {
+  kReply = 0x80,     // From the data plane. Without kQuery or kProbe: a result.
+  kToAll = 0x40,     // A result that every rank is sent, not a repeat.
+  kMismatch = 0x20,  // The ranks' tags differ, so the payload is worthless.
+  kMissing = 0x10,   // Answers a query: "missing yours", else "have yours".
+  kProbe = 0x08,     // Tests the path; echoed to the sender.
+  kQuery = 0x04,     // Asks what became of the sender's contribution.
+};
+
+// How the data plane reads and combines a payload.
+enum class LaneOp : uint8_t {
+  kAddInt32 = 0,    // Big-endian, wrapping: all that a Tofino can do.
+  kAddFloat32 = 1,  // Little-endian, in rank order.
+};
+static_assert(std::endian::native == std::endian::little,
+              "Floats travel as they lie in memory.");
+
+// Fields lie in wire order, in the host's byte order.
+struct Header {
+  uint8_t version = kVersion;
+  uint8_t flags = 0;
+  uint8_t rank = 0;
+  LaneOp lane_op = LaneOp::kAddInt32;
+  uint16_t stripe = 0;
+  uint16_t slot = 0;  // Counted from the start of the data plane's pool.
+  uint32_t key = 0;
+  uint32_t round = 0;
+  uint32_t tag = 0;
+  uint16_t exponent = 0;  // For the slot's next chunk.
+  uint16_t payload_bytes = 0;
+
+  bool operator==(const Header&) const = default;
+};
+static_assert(sizeof(Header) == kHeaderBytes);
+static_assert(offsetof(Header, stripe) == 4 && offsetof(Header, key) == 8 &&
+              offsetof(Header, tag) == 16 && offsetof(Header, exponent) == 20);
+
+// Converts to or from the wire's big-endian order.
+inline Header SwapBytes(Header header) {
+  header.stripe = __builtin_bswap16(header.stripe);
+  header.slot = __builtin_bswap16(header.slot);
+  header.key = __builtin_bswap32(header.key);
+  header.round = __builtin_bswap32(header.round);
+  header.tag = __builtin_bswap32(header.tag);
+  header.exponent = __builtin_bswap16(header.exponent);
+  header.payload_bytes = __builtin_bswap16(header.payload_bytes);
+  return header;
+}
+
+// Returns the size of the whole packet.
+inline size_t WriteHeader(const Header& header, uint8_t* packet) {
+  const Header wire = SwapBytes(header);
+  std::memcpy(packet, &wire, kHeaderBytes);
+  return kHeaderBytes + header.payload_bytes;
+}
+
+// Returns nothing unless `packet` is one whole packet of this version.
+inline std::optional<Header> ReadHeader(Bytes packet) {
+  if (packet.size() < kHeaderBytes) return std::nullopt;
+  Header header;
+  std::memcpy(&header, packet.data(), kHeaderBytes);
+  header = SwapBytes(header);
+  if (header.version != kVersion || header.payload_bytes % kLaneBytes != 0 ||
+      packet.size() != kHeaderBytes + header.payload_bytes) {
+    return std::nullopt;
+  }
+  return header;
+}
+
+inline bool IsFrom(int rank, Bytes packet) {
+  return packet.size() >= kHeaderBytes &&
+         packet[offsetof(Header, rank)] == rank;
+}
+
+// Rounds wrap, so only their signed difference means anything.
+inline bool IsNewer(uint32_t round, uint32_t than) {
+  return static_cast<int32_t>(round - than) > 0;
+}
+
+}  // namespace switchml::protocol
+
+#endif  // SWITCHML_LIB_PROTOCOL_WIRE_H_

@@ -1,0 +1,12 @@
+switchml_library(switchml_support
+  SOURCES
+    address.cc address.h
+    clock.h
+    descriptor.h
+    environment.cc environment.h
+    log.cc log.h
+    status.h
+    thread.cc thread.h
+    waker.cc waker.h
+  PUBLIC absl::status absl::statusor absl::strings Threads::Threads
+  PRIVATE spdlog::spdlog)

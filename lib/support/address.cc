@@ -1,0 +1,129 @@
+#include "lib/support/address.h"
+
+#include <netdb.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "lib/support/log.h"
+#include "lib/support/status.h"
+
+namespace switchml {
+namespace {
+
+bool IsHostCharacter(char c) {
+  return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_' ||
+         c == ':' || c == '%';
+}
+
+}  // namespace
+
+absl::StatusOr<HostPort> HostPort::Parse(const std::string& text,
+                                         uint16_t default_port) {
+  const absl::Status invalid = absl::InvalidArgumentError(absl::StrCat(
+      Quoted(text),
+      " is not an address; write HOST:PORT, such as 127.0.0.1:50099 or "
+      "[::1]:50099"));
+  absl::string_view host = absl::StripAsciiWhitespace(text);
+  absl::string_view rest;
+  if (absl::ConsumePrefix(&host, "[")) {
+    const size_t close = host.find(']');
+    if (close == absl::string_view::npos) return invalid;
+    rest = host.substr(close + 1);
+    host = host.substr(0, close);
+  } else if (std::count(host.begin(), host.end(), ':') == 1) {
+    rest = host.substr(host.find(':'));
+    host.remove_suffix(rest.size());
+  }
+
+  uint32_t port = default_port;
+  if (!rest.empty() && (!absl::ConsumePrefix(&rest, ":") ||
+                        !absl::SimpleAtoi(rest, &port) || port > UINT16_MAX)) {
+    return invalid;
+  }
+  if (host.empty() || !std::all_of(host.begin(), host.end(), IsHostCharacter)) {
+    return invalid;
+  }
+  return HostPort{std::string(host), static_cast<uint16_t>(port)};
+}
+
+std::string HostPort::ToString() const {
+  return host.find(':') == std::string::npos
+             ? absl::StrCat(host, ":", port)
+             : absl::StrCat("[", host, "]:", port);
+}
+
+Address::Address(const sockaddr* address) {
+  std::memcpy(&storage_, address,
+              address->sa_family == AF_INET ? sizeof(sockaddr_in)
+                                            : sizeof(sockaddr_in6));
+  if (family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&storage_.v6.sin6_addr)) {
+    sockaddr_in v4 = {};
+    v4.sin_family = AF_INET;
+    v4.sin_port = storage_.v6.sin6_port;
+    v4.sin_addr.s_addr = storage_.v6.sin6_addr.s6_addr32[3];
+    storage_.v4 = v4;
+  }
+}
+
+absl::StatusOr<std::vector<Address>> Address::Resolve(const HostPort& name) {
+  addrinfo hints = {};
+  hints.ai_socktype = SOCK_DGRAM;
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(name.host.c_str(), nullptr, &hints, &found)) {
+    return absl::UnavailableError(absl::StrCat(
+        "cannot resolve ", Quoted(name.host), ": ", gai_strerror(error)));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found,
+                                                             freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = found; entry != nullptr;
+       entry = entry->ai_next) {
+    addresses.push_back(Address(entry->ai_addr).WithPort(name.port));
+  }
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [](const Address& a) { return a.family() == AF_INET; });
+  return addresses;
+}
+
+absl::StatusOr<Address> Address::FromUri(const std::string& uri) {
+  const std::string text =
+      absl::StrReplaceAll(uri.substr(uri.find(':') + 1),
+                          {{"%5B", "["}, {"%5D", "]"}, {"%25", "%"}});
+  SWITCHML_ASSIGN_OR_RETURN(const HostPort name, HostPort::Parse(text, 0));
+  SWITCHML_ASSIGN_OR_RETURN(const auto addresses, Resolve(name));
+  return addresses.front();
+}
+
+Address Address::WithPort(uint16_t port) const {
+  Address address = *this;
+  address.storage_.v4.sin_port = htons(port);
+  return address;
+}
+
+bool Address::IsLoopback() const {
+  return family() == AF_INET
+             ? ntohl(storage_.v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
+             : IN6_IS_ADDR_LOOPBACK(&storage_.v6.sin6_addr);
+}
+
+bool Address::IsWildcard() const {
+  return family() == AF_INET ? storage_.v4.sin_addr.s_addr == INADDR_ANY
+                             : IN6_IS_ADDR_UNSPECIFIED(&storage_.v6.sin6_addr);
+}
+
+std::string Address::ToString() const {
+  std::array<char, NI_MAXHOST> host = {};
+  getnameinfo(get(), size(), host.data(), host.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  return HostPort{host.data(), port()}.ToString();
+}
+
+}  // namespace switchml

@@ -1,0 +1,64 @@
+// Network addresses: as people write them, and as sockets take them.
+
+#ifndef SWITCHML_LIB_SUPPORT_ADDRESS_H_
+#define SWITCHML_LIB_SUPPORT_ADDRESS_H_
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace switchml {
+
+inline constexpr uint16_t kDefaultControllerPort = 50099;
+
+struct HostPort {
+  // Reads "host:port", "[v6]:port", or a host alone, which gets `default_port`.
+  static absl::StatusOr<HostPort> Parse(const std::string& text,
+                                        uint16_t default_port);
+  std::string ToString() const;
+
+  std::string host;
+  uint16_t port = 0;
+};
+
+// An IPv4 or IPv6 address with a port. An IPv4 address mapped into IPv6 is held
+// as plain IPv4.
+class Address {
+ public:
+  Address() = default;
+  explicit Address(const sockaddr* address);
+
+  // At least one address, IPv4 first.
+  static absl::StatusOr<std::vector<Address>> Resolve(const HostPort& name);
+
+  // Reads a peer as gRPC names it: "ipv4:127.0.0.1:50099".
+  static absl::StatusOr<Address> FromUri(const std::string& uri);
+
+  int family() const { return storage_.v4.sin_family; }
+  const sockaddr* get() const { return &storage_.any; }
+  socklen_t size() const {
+    return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  }
+
+  uint16_t port() const { return ntohs(storage_.v4.sin_port); }
+  Address WithPort(uint16_t port) const;
+  bool IsLoopback() const;
+  bool IsWildcard() const;
+  std::string ToString() const;
+
+ private:
+  union {
+    sockaddr_in6 v6;
+    sockaddr_in v4;  // Family and port lie at the same offsets in both.
+    sockaddr any;
+  } storage_ = {};
+};
+
+}  // namespace switchml
+
+#endif  // SWITCHML_LIB_SUPPORT_ADDRESS_H_

@@ -1,0 +1,35 @@
+// The monotonic clock, and sleeping by it.
+
+#ifndef SWITCHML_LIB_SUPPORT_CLOCK_H_
+#define SWITCHML_LIB_SUPPORT_CLOCK_H_
+
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+#include <span>
+
+namespace switchml {
+
+inline std::chrono::nanoseconds Now() {
+  return std::chrono::steady_clock::now().time_since_epoch();
+}
+
+// Holds at 30 years, so that a deadline made from it cannot overflow.
+inline std::chrono::nanoseconds FromSeconds(double seconds) {
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(seconds > 0 ? std::min(seconds, 1e9) : 0));
+}
+
+// Sleeps until a descriptor is ready, a signal comes or `limit` has passed.
+inline void Poll(std::span<pollfd> watched, std::chrono::nanoseconds limit) {
+  limit = std::max(limit, limit.zero());
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(limit);
+  const timespec timeout = {seconds.count(), (limit - seconds).count()};
+  for (pollfd& entry : watched) entry.revents = 0;
+  ppoll(watched.data(), watched.size(), &timeout, nullptr);
+}
+
+}  // namespace switchml
+
+#endif  // SWITCHML_LIB_SUPPORT_CLOCK_H_

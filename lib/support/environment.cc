@@ -1,0 +1,39 @@
+#include "lib/support/environment.h"
+
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "lib/support/log.h"
+
+namespace switchml {
+
+std::optional<std::string> Variable(const char* name) {
+  const char* const value = std::getenv(name);
+  if (value == nullptr) return std::nullopt;
+  const absl::string_view trimmed = absl::StripAsciiWhitespace(value);
+  if (trimmed.empty()) return std::nullopt;
+  return std::string(trimmed);
+}
+
+absl::StatusOr<std::optional<int>> IntegerVariable(const char* name) {
+  const std::optional<std::string> text = Variable(name);
+  if (!text) return std::nullopt;
+  int value = 0;
+  if (absl::SimpleAtoi(*text, &value)) return value;
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " is ", Quoted(*text), "; use a whole number"));
+}
+
+std::string Choice(const std::string& text) {
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+}
+
+absl::Status CheckRange(const char* name, int value, int least, int most) {
+  if (least <= value && value <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      name, " is ", value, "; use a number from ", least, " to ", most));
+}
+
+}  // namespace switchml

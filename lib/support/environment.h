@@ -1,0 +1,24 @@
+// Reads settings as people really write them.
+
+#ifndef SWITCHML_LIB_SUPPORT_ENVIRONMENT_H_
+#define SWITCHML_LIB_SUPPORT_ENVIRONMENT_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace switchml {
+
+// The value without blanks around it. An empty one counts as unset.
+std::optional<std::string> Variable(const char* name);
+absl::StatusOr<std::optional<int>> IntegerVariable(const char* name);
+
+// One of several words, without its blanks and in lower case.
+std::string Choice(const std::string& text);
+
+absl::Status CheckRange(const char* name, int value, int least, int most);
+
+}  // namespace switchml
+
+#endif  // SWITCHML_LIB_SUPPORT_ENVIRONMENT_H_

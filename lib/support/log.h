@@ -1,0 +1,41 @@
+// Messages to standard error, and the quoting of users' text in them.
+
+#ifndef SWITCHML_LIB_SUPPORT_LOG_H_
+#define SWITCHML_LIB_SUPPORT_LOG_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace spdlog {
+class logger;
+}  // namespace spdlog
+
+namespace switchml {
+
+// Copies share their output, and any thread may call them.
+class Log {
+ public:
+  // Prints nothing.
+  Log() = default;
+
+  // `level` is a value of SWITCHML_LOG; `name` opens each line.
+  static absl::StatusOr<Log> Create(const std::string& name,
+                                    const std::string& level);
+
+  void Debug(const std::string& message) const;
+  void Info(const std::string& message) const;
+  void Warn(const std::string& message) const;
+
+ private:
+  std::shared_ptr<spdlog::logger> logger_;
+};
+
+// Escapes control characters, so that users' text cannot forge a line.
+std::string Escaped(const std::string& text);
+std::string Quoted(const std::string& text);
+
+}  // namespace switchml
+
+#endif  // SWITCHML_LIB_SUPPORT_LOG_H_
