@@ -1,0 +1,8 @@
+switchml_library(switchml_aggregator
+  SOURCES
+    aggregator.cc aggregator.h
+    reduce.cc reduce.h
+    served_stripe.cc served_stripe.h
+    shard.cc shard.h
+  PUBLIC switchml_backend_interfaces switchml_protocol
+  PRIVATE switchml_codec)

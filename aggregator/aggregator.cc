@@ -1,0 +1,90 @@
+#include "aggregator/aggregator.h"
+
+#include <poll.h>
+
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "lib/support/status.h"
+#include "lib/support/thread.h"
+
+namespace switchml::aggregator {
+
+absl::StatusOr<std::unique_ptr<Aggregator>> Aggregator::Start(
+    std::unique_ptr<backends::Listener> listener, int threads, Log log) {
+  SWITCHML_ASSIGN_OR_RETURN(Waker stop, Waker::Create());
+  auto self = std::make_unique<Aggregator>(std::move(listener), std::move(stop),
+                                           std::move(log));
+  self->shards_.resize(threads);
+  for (std::unique_ptr<Shard>& shard : self->shards_) {
+    SWITCHML_ASSIGN_OR_RETURN(shard, Shard::Start());
+  }
+  SWITCHML_ASSIGN_OR_RETURN(
+      self->listening_,
+      StartThread("switchml-listen", [self = self.get()] { self->Listen(); }));
+  return self;
+}
+
+Aggregator::Aggregator(std::unique_ptr<backends::Listener> listener, Waker stop,
+                       Log log)
+    : listener_(std::move(listener)),
+      stop_(std::move(stop)),
+      log_(std::move(log)) {}
+
+Aggregator::~Aggregator() {
+  stop_.Wake();
+  if (listening_.joinable()) listening_.join();
+}
+
+void Aggregator::Open(const protocol::Stripe& stripe) {
+  const std::lock_guard lock(mutex_);
+  // In turn, so that one session's stripes get different threads.
+  Shard* const shard = shards_[next_shard_++ % shards_.size()].get();
+  shard->Open(stripe);
+  placements_[stripe.id] = {stripe, shard, {}};
+}
+
+std::vector<int> Aggregator::MissingRanks(uint16_t id) {
+  const std::lock_guard lock(mutex_);
+  return placements_.at(id).shard->MissingRanks(id);
+}
+
+void Aggregator::Close(uint16_t id) {
+  const std::lock_guard lock(mutex_);
+  placements_.at(id).shard->Close(id);
+  placements_.erase(id);
+}
+
+void Aggregator::Listen() {
+  std::array<pollfd, 2> watched = {
+      {{stop_.fd(), POLLIN, 0}, {listener_->fd(), POLLIN, 0}}};
+  while (watched[0].revents == 0) {
+    poll(watched.data(), watched.size(), -1);
+    const std::optional<backends::Packet> packet = listener_->Receive();
+    if (!packet) continue;
+    if (const absl::Status status = Admit(*packet); !status.ok()) {
+      log_.Warn(absl::StrCat("a rank was not admitted: ", status.message()));
+    }
+  }
+}
+
+absl::Status Aggregator::Admit(backends::Packet packet) {
+  const std::optional<protocol::Header> header = protocol::ReadHeader(packet);
+  if (!header || header->flags != protocol::kProbe) return absl::OkStatus();
+
+  const std::lock_guard lock(mutex_);
+  const auto found = placements_.find(header->stripe);
+  if (found == placements_.end()) return absl::OkStatus();
+  Placement& placement = found->second;
+  if (!placement.stripe.Owns(*header) || placement.admitted[header->rank]) {
+    return absl::OkStatus();
+  }
+  SWITCHML_ASSIGN_OR_RETURN(auto channel, listener_->Accept());
+  SWITCHML_RETURN_IF_ERROR(placement.shard->Attach(header->stripe, header->rank,
+                                                   std::move(channel), packet));
+  placement.admitted[header->rank] = true;
+  return absl::OkStatus();
+}
+
+}  // namespace switchml::aggregator

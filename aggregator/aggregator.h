@@ -1,0 +1,64 @@
+// The software data plane: sums the packets of the stripes that it is given.
+
+#ifndef SWITCHML_AGGREGATOR_AGGREGATOR_H_
+#define SWITCHML_AGGREGATOR_AGGREGATOR_H_
+
+#include <bitset>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "aggregator/shard.h"
+#include "backends/transport.h"
+#include "lib/protocol/stripe.h"
+#include "lib/support/log.h"
+#include "lib/support/waker.h"
+
+namespace switchml::aggregator {
+
+// Any thread may call it. A rank is admitted to a stripe by its first probe.
+class Aggregator {
+ public:
+  static absl::StatusOr<std::unique_ptr<Aggregator>> Start(
+      std::unique_ptr<backends::Listener> listener, int threads, Log log);
+
+  Aggregator(std::unique_ptr<backends::Listener> listener, Waker stop, Log log);
+  ~Aggregator();
+
+  uint16_t port() const { return listener_->port(); }
+  int threads() const { return static_cast<int>(shards_.size()); }
+
+  // The stripe's id must not be open already; the other two need an open one.
+  void Open(const protocol::Stripe& stripe);
+  std::vector<int> MissingRanks(uint16_t id);
+  void Close(uint16_t id);
+
+ private:
+  struct Placement {
+    protocol::Stripe stripe;
+    Shard* shard = nullptr;
+    std::bitset<protocol::kMaxRanks> admitted;
+  };
+
+  void Listen();
+  absl::Status Admit(backends::Packet packet);
+
+  std::unique_ptr<backends::Listener> listener_;
+  Waker stop_;
+  Log log_;
+  std::vector<std::unique_ptr<Shard>> shards_;
+
+  std::mutex mutex_;
+  std::map<uint16_t, Placement> placements_;
+  size_t next_shard_ = 0;
+
+  std::thread listening_;
+};
+
+}  // namespace switchml::aggregator
+
+#endif  // SWITCHML_AGGREGATOR_AGGREGATOR_H_

@@ -1,0 +1,18 @@
+#include "aggregator/reduce.h"
+
+#include "lib/codec/kernels.h"
+
+namespace switchml::aggregator {
+
+void Reduce(protocol::LaneOp op, std::span<const uint8_t* const> inputs,
+            size_t bytes, uint8_t* out) {
+  const size_t lanes = bytes / protocol::kLaneBytes;
+  switch (op) {
+    case protocol::LaneOp::kAddInt32:
+      return codec::SumBigEndianInt32(inputs, lanes, out);
+    case protocol::LaneOp::kAddFloat32:
+      return codec::SumFloat32(inputs, lanes, out);
+  }
+}
+
+}  // namespace switchml::aggregator

@@ -1,0 +1,44 @@
+// One stripe in the aggregator: its slots, and a channel to each of its ranks.
+
+#ifndef SWITCHML_AGGREGATOR_SERVED_STRIPE_H_
+#define SWITCHML_AGGREGATOR_SERVED_STRIPE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/transport.h"
+#include "lib/protocol/slot_table.h"
+
+namespace switchml::aggregator {
+
+// Owned and used by one shard's thread.
+class ServedStripe {
+ public:
+  explicit ServedStripe(const protocol::Stripe& stripe);
+
+  void Attach(int rank, std::unique_ptr<backends::Channel> channel);
+
+  // Takes what has arrived from an attached rank, and sends what that causes.
+  void Serve(int rank, backends::Inbox& inbox);
+  void Serve(int rank, std::span<const backends::Packet> packets);
+
+  std::vector<int> MissingRanks() const { return table_.MissingRanks(); }
+
+ private:
+  void KeepAnswer(backends::Packet answer, backends::Channel& channel);
+  void SendAnswers(backends::Channel& channel);
+  void SendResults();
+
+  protocol::SlotTable table_;
+  std::vector<std::unique_ptr<backends::Channel>> channels_;  // By rank.
+
+  std::vector<backends::Packet> results_;  // For all ranks; they lie in table_.
+  std::vector<backends::Packet> answers_;  // For the rank that is being served.
+  std::vector<uint8_t> answer_memory_;
+};
+
+}  // namespace switchml::aggregator
+
+#endif  // SWITCHML_AGGREGATOR_SERVED_STRIPE_H_

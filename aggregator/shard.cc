@@ -1,0 +1,127 @@
+#include "aggregator/shard.h"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "lib/codec/float_mode.h"
+#include "lib/support/status.h"
+#include "lib/support/thread.h"
+
+namespace switchml::aggregator {
+namespace {
+
+absl::Status Watch(const Descriptor& epoll, int fd, void* source) {
+  epoll_event event = {.events = EPOLLIN, .data = {.ptr = source}};
+  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    return SystemError("watch a descriptor");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Start() {
+  Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll.valid()) return SystemError("create an epoll descriptor");
+  SWITCHML_ASSIGN_OR_RETURN(Waker waker, Waker::Create());
+  SWITCHML_RETURN_IF_ERROR(Watch(epoll, waker.fd(), nullptr));
+  auto shard = std::make_unique<Shard>(std::move(epoll), std::move(waker));
+  SWITCHML_ASSIGN_OR_RETURN(
+      shard->thread_,
+      StartThread("switchml-shard", [self = shard.get()] { self->Run(); }));
+  return shard;
+}
+
+Shard::Shard(Descriptor epoll, Waker waker)
+    : epoll_(std::move(epoll)), waker_(std::move(waker)) {}
+
+Shard::~Shard() {
+  if (!thread_.joinable()) return;
+  Call([this] { stopping_ = true; });
+  thread_.join();
+}
+
+void Shard::Open(const protocol::Stripe& stripe) {
+  Call([&] { entries_.try_emplace(stripe.id, stripe); });
+}
+
+absl::Status Shard::Attach(uint16_t id, int rank,
+                           std::unique_ptr<backends::Channel> channel,
+                           backends::Packet first) {
+  absl::Status status;
+  Call([&] {
+    Entry& entry = entries_.at(id);
+    status = Watch(epoll_, channel->fd(), &entry.sources[rank]);
+    if (!status.ok()) return;
+    entry.sources[rank] = {&entry.stripe, rank, channel->fd()};
+    entry.stripe.Attach(rank, std::move(channel));
+    entry.stripe.Serve(rank, {&first, 1});
+  });
+  return status;
+}
+
+std::vector<int> Shard::MissingRanks(uint16_t id) {
+  std::vector<int> missing;
+  Call([&] { missing = entries_.at(id).stripe.MissingRanks(); });
+  return missing;
+}
+
+void Shard::Close(uint16_t id) {
+  Call([&] {
+    // Closing is not enough while a forked child still holds a descriptor.
+    for (const Source& source : entries_.at(id).sources) {
+      if (source.stripe == nullptr) continue;
+      epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd, nullptr);
+    }
+    entries_.erase(id);
+  });
+}
+
+void Shard::Call(const std::function<void()>& work) {
+  std::future<void> done;
+  {
+    const std::lock_guard lock(mutex_);
+    done = calls_.emplace_back(work).get_future();
+  }
+  waker_.Wake();
+  done.get();
+}
+
+void Shard::Run() {
+  const codec::DefaultFloatMode float_mode;
+  std::array<epoll_event, protocol::kMaxRanks> events;
+  std::vector<const Source*> ready;
+  ready.reserve(events.size());
+  while (!stopping_) {
+    const int count =
+        epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    bool called = false;
+    ready.clear();
+    for (int i = 0; i < count; ++i) {
+      const auto* source = static_cast<const Source*>(events[i].data.ptr);
+      if (source != nullptr) ready.push_back(source);
+      called |= source == nullptr;
+    }
+    // A float payload that comes in rank order is added without being parked.
+    std::ranges::sort(ready);
+    for (const Source* source : ready) {
+      source->stripe->Serve(source->rank, inbox_);
+    }
+    if (called) RunCalls();
+  }
+}
+
+void Shard::RunCalls() {
+  waker_.Clear();
+  std::vector<std::packaged_task<void()>> calls;
+  {
+    const std::lock_guard lock(mutex_);
+    calls.swap(calls_);
+  }
+  for (auto& call : calls) call();
+}
+
+}  // namespace switchml::aggregator

@@ -1,0 +1,77 @@
+// One thread of the aggregator, and the stripes that it alone serves.
+
+#ifndef SWITCHML_AGGREGATOR_SHARD_H_
+#define SWITCHML_AGGREGATOR_SHARD_H_
+
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "aggregator/served_stripe.h"
+#include "backends/transport.h"
+#include "lib/support/descriptor.h"
+#include "lib/support/waker.h"
+
+namespace switchml::aggregator {
+
+// Any thread may call it. Each call waits while the shard's own thread does the
+// work, between batches, so that serving packets takes no lock.
+class Shard {
+ public:
+  static absl::StatusOr<std::unique_ptr<Shard>> Start();
+
+  Shard(Descriptor epoll, Waker waker);
+  ~Shard();
+
+  void Open(const protocol::Stripe& stripe);
+
+  // The others take the id of an open stripe. `first` came from that rank
+  // before it had a channel.
+  absl::Status Attach(uint16_t id, int rank,
+                      std::unique_ptr<backends::Channel> channel,
+                      backends::Packet first);
+  std::vector<int> MissingRanks(uint16_t id);
+  void Close(uint16_t id);
+
+ private:
+  struct Source {
+    ServedStripe* stripe = nullptr;
+    int rank = 0;
+    int fd = -1;
+  };
+
+  struct Entry {
+    explicit Entry(const protocol::Stripe& layout)
+        : stripe(layout), sources(layout.ranks) {}
+
+    ServedStripe stripe;
+    std::vector<Source> sources;  // What epoll's events point to.
+  };
+
+  void Call(const std::function<void()>& work);
+  void Run();
+  void RunCalls();
+
+  Descriptor epoll_;
+  Waker waker_;
+
+  std::mutex mutex_;
+  std::vector<std::packaged_task<void()>> calls_;
+
+  // The thread's own.
+  std::map<uint16_t, Entry> entries_;
+  backends::Inbox inbox_;
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace switchml::aggregator
+
+#endif  // SWITCHML_AGGREGATOR_SHARD_H_

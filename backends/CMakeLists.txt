@@ -1,0 +1,11 @@
+switchml_library(switchml_backend_interfaces INTERFACE
+  SOURCES tensor.h transport.h
+  PUBLIC switchml_support)
+
+add_subdirectory(host)
+add_subdirectory(udp)
+
+switchml_library(switchml_backends
+  SOURCES factory.cc factory.h
+  PUBLIC switchml_backend_interfaces
+  PRIVATE switchml_host switchml_udp)

@@ -1,0 +1,25 @@
+// The one place that picks a back end.
+
+#ifndef SWITCHML_BACKENDS_FACTORY_H_
+#define SWITCHML_BACKENDS_FACTORY_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "backends/tensor.h"
+#include "backends/transport.h"
+#include "lib/support/log.h"
+
+namespace switchml::backends {
+
+// `name` is a value of SWITCHML_TRANSPORT, trimmed and in lower case.
+absl::StatusOr<std::unique_ptr<Transport>> MakeTransport(
+    const std::string& name, const Log& log);
+
+// The buffers stay the caller's.
+std::unique_ptr<Tensor> MakeTensor(const void* in, void* out);
+
+}  // namespace switchml::backends
+
+#endif  // SWITCHML_BACKENDS_FACTORY_H_

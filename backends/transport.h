@@ -1,0 +1,84 @@
+// How batches of packets move, for workers and the aggregator alike.
+
+#ifndef SWITCHML_BACKENDS_TRANSPORT_H_
+#define SWITCHML_BACKENDS_TRANSPORT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "lib/support/address.h"
+
+namespace switchml::backends {
+
+using Packet = std::span<const uint8_t>;
+
+// Where one thread receives. All its channels share it, so it stays in cache.
+struct Inbox {
+  std::vector<Packet> packets;
+  std::unique_ptr<uint8_t[]> memory;  // The back end's to allocate.
+};
+
+// A path to one peer, which may lose, repeat and reorder packets. Used by one
+// thread at a time; no call blocks.
+class Channel {
+ public:
+  virtual ~Channel() = default;
+
+  // Readable when Receive has something to do.
+  virtual int fd() const = 0;
+
+  // A packet that cannot be sent is lost. Packets of one size that lie side by
+  // side in memory are the cheapest to send.
+  virtual void Send(std::span<const Packet> packets) = 0;
+
+  // Replaces the inbox's packets with some that have arrived, perhaps none.
+  virtual void Receive(Inbox& inbox) = 0;
+
+  // Why a packet was last lost, if this host knows. For messages only.
+  virtual absl::Status last_error() const = 0;
+};
+
+// Turns the senders of first packets into channels. Used by one thread.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  virtual int fd() const = 0;
+  virtual uint16_t port() const = 0;
+
+  // A packet from a peer that has no channel, valid until the next call.
+  virtual std::optional<Packet> Receive() = 0;
+
+  // A channel to that packet's sender, from the address that it was sent to.
+  virtual absl::StatusOr<std::unique_ptr<Channel>> Accept() = 0;
+};
+
+// Any thread may call it. Its channels and listeners may outlive it.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<Channel>> Connect(
+      const Address& peer) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Listener>> Listen(
+      const Address& local) = 0;
+
+  // The longest packet that this host's route to `peer` carries whole.
+  virtual absl::StatusOr<size_t> MaxPacketBytes(const Address& peer) const = 0;
+
+  // How many such packets a channel holds, each way, before it loses one.
+  virtual uint32_t Capacity(size_t packet_bytes) const = 0;
+
+  // How many such packets travel together for the price of one.
+  virtual uint32_t RunPackets(size_t packet_bytes) const = 0;
+};
+
+}  // namespace switchml::backends
+
+#endif  // SWITCHML_BACKENDS_TRANSPORT_H_

@@ -1,0 +1,7 @@
+switchml_library(switchml_udp
+  SOURCES
+    socket.cc socket.h
+    udp_channel.cc udp_channel.h
+    udp_listener.cc udp_listener.h
+    udp_transport.cc udp_transport.h
+  PUBLIC switchml_backend_interfaces)

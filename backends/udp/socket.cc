@@ -1,0 +1,41 @@
+#include "backends/udp/socket.h"
+
+#include <sys/socket.h>
+
+#include "lib/support/status.h"
+
+namespace switchml::backends {
+
+absl::StatusOr<Descriptor> OpenUdpSocket(int family, int buffer_bytes) {
+  Descriptor udp(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!udp.valid()) return SystemError("open a UDP socket");
+  // Linux doubles the request. Only a privileged one may pass the sysctl's cap.
+  const int request = buffer_bytes / 2;
+  if (!SetOption(udp, SOL_SOCKET, SO_RCVBUFFORCE, request)) {
+    SetOption(udp, SOL_SOCKET, SO_RCVBUF, request);
+  }
+  if (!SetOption(udp, SOL_SOCKET, SO_SNDBUFFORCE, request)) {
+    SetOption(udp, SOL_SOCKET, SO_SNDBUF, request);
+  }
+  return udp;
+}
+
+absl::Status ConnectSocket(const Descriptor& socket, const Address& peer) {
+  if (connect(socket.get(), peer.get(), peer.size()) == 0) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  return SystemError("reach " + peer.ToString(), error);
+}
+
+bool SetOption(const Descriptor& socket, int level, int name, int value) {
+  return setsockopt(socket.get(), level, name, &value, sizeof(value)) == 0;
+}
+
+int GetOption(const Descriptor& socket, int level, int name) {
+  int value = 0;
+  socklen_t size = sizeof(value);
+  return getsockopt(socket.get(), level, name, &value, &size) == 0 ? value : 0;
+}
+
+}  // namespace switchml::backends

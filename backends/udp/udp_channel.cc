@@ -1,0 +1,190 @@
+#include "backends/udp/udp_channel.h"
+
+#include <netinet/udp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "backends/udp/socket.h"
+
+namespace switchml::backends {
+namespace {
+
+constexpr size_t kMaxSegments = 64;  // Linux refuses more in one datagram.
+// 64 KiB, less the Ethernet, IPv6 and UDP headers and a VLAN tag. The kernel
+// cuts up a longer run before the device can.
+constexpr size_t kMaxRunBytes = 65535 - 66;
+constexpr size_t kDatagramBytes = 65536;  // The most that one receive returns.
+
+constexpr size_t kMaxDatagrams = 32;  // In one system call.
+constexpr size_t kMaxPieces = 256;    // Of memory, in one send.
+// A receive aims at this much, so that it is still in cache when it is read.
+constexpr size_t kReceiveBytes = 4 * kDatagramBytes;
+
+// Room for the option that gives a datagram's segment size.
+struct Control {
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> bytes;
+};
+
+// The length of the run that opens `packets`: one size, but for a shorter last.
+size_t RunLength(std::span<const Packet> packets) {
+  const size_t size = packets.front().size();
+  const size_t most =
+      std::min<size_t>(packets.size(), UdpChannel::RunPackets(size));
+  size_t length = 1;
+  while (length < most && packets[length].size() == size) ++length;
+  return length < most && packets[length].size() < size ? length + 1 : length;
+}
+
+// Describes `run` in as few pieces as it can, and returns how many.
+size_t Gather(std::span<const Packet> run, iovec* pieces) {
+  size_t count = 0;
+  const uint8_t* end = nullptr;
+  for (const Packet packet : run) {
+    if (count == 0 || packet.data() != end) {
+      pieces[count++] = {const_cast<uint8_t*>(packet.data()), 0};
+    }
+    pieces[count - 1].iov_len += packet.size();
+    end = packet.data() + packet.size();
+  }
+  return count;
+}
+
+void SetSegmentBytes(uint16_t bytes, Control& control, msghdr& message) {
+  control = {};
+  message.msg_control = control.bytes.data();
+  message.msg_controllen = CMSG_SPACE(sizeof(bytes));
+  cmsghdr* const option = CMSG_FIRSTHDR(&message);
+  option->cmsg_level = SOL_UDP;
+  option->cmsg_type = UDP_SEGMENT;
+  option->cmsg_len = CMSG_LEN(sizeof(bytes));
+  std::memcpy(CMSG_DATA(option), &bytes, sizeof(bytes));
+}
+
+size_t SegmentBytes(const mmsghdr& datagram) {
+  const cmsghdr* const option = CMSG_FIRSTHDR(&datagram.msg_hdr);
+  int bytes = 0;
+  if (option != nullptr && option->cmsg_level == SOL_UDP &&
+      option->cmsg_type == UDP_GRO) {
+    std::memcpy(&bytes, CMSG_DATA(option), sizeof(bytes));
+  }
+  return bytes > 0 ? bytes : datagram.msg_len;
+}
+
+}  // namespace
+
+UdpChannel::UdpChannel(Descriptor socket, std::shared_ptr<UdpContext> context)
+    : socket_(std::move(socket)),
+      context_(std::move(context)),
+      receive_datagrams_(kReceiveBytes / kDatagramBytes) {
+  SetOption(socket_, SOL_UDP, UDP_GRO, 1);
+  // A kernel that lacks the option would send a run as one long datagram.
+  if (!SetOption(socket_, SOL_UDP, UDP_SEGMENT, 0)) StopSegmenting(errno);
+}
+
+uint32_t UdpChannel::RunPackets(size_t packet_bytes) {
+  return std::clamp<size_t>(kMaxRunBytes / packet_bytes, 1, kMaxSegments);
+}
+
+void UdpChannel::Send(std::span<const Packet> packets) {
+  while (!packets.empty()) packets = packets.subspan(SendSome(packets));
+}
+
+size_t UdpChannel::SendSome(std::span<const Packet> packets) {
+  std::array<mmsghdr, kMaxDatagrams> datagrams;
+  std::array<Control, kMaxDatagrams> controls;
+  std::array<size_t, kMaxDatagrams> ends;  // Indices into `packets`.
+  std::array<iovec, kMaxPieces> pieces;
+
+  size_t count = 0;
+  size_t taken = 0;
+  size_t used_pieces = 0;
+  while (taken < packets.size() && count < kMaxDatagrams &&
+         used_pieces + kMaxSegments <= kMaxPieces) {
+    const auto rest = packets.subspan(taken);
+    const auto run = rest.first(segmenting_ ? RunLength(rest) : 1);
+    msghdr& message = datagrams[count].msg_hdr = {};
+    message.msg_iov = &pieces[used_pieces];
+    message.msg_iovlen = Gather(run, message.msg_iov);
+    if (run.size() > 1) {
+      SetSegmentBytes(run.front().size(), controls[count], message);
+    }
+    used_pieces += message.msg_iovlen;
+    taken += run.size();
+    ends[count++] = taken;
+  }
+
+  const int sent = sendmmsg(fd(), datagrams.data(), count, 0);
+  if (sent > 0) return ends[sent - 1];
+  if (errno == EINTR) return 0;
+  if (ends[0] > 1 && (errno == EIO || errno == EINVAL || errno == EMSGSIZE)) {
+    StopSegmenting(errno);
+    return 0;
+  }
+  last_errno_ = errno;
+  return ends[0];
+}
+
+void UdpChannel::StopSegmenting(int error) {
+  segmenting_ = false;
+  std::call_once(context_->offload_warning, [&] {
+    context_->log.Warn(absl::StrCat(
+        "the kernel refuses UDP segmentation offload (",
+        std::generic_category().message(error),
+        "), so packets go singly and slowly; check the path's MTU, and that "
+        "`ethtool -k` shows tx-checksumming on"));
+  });
+}
+
+void UdpChannel::Receive(Inbox& inbox) {
+  if (inbox.memory == nullptr) {
+    inbox.memory = std::make_unique_for_overwrite<uint8_t[]>(kMaxDatagrams *
+                                                             kDatagramBytes);
+    inbox.packets.reserve(kMaxDatagrams * kMaxSegments);
+  }
+  inbox.packets.clear();
+
+  std::array<mmsghdr, kMaxDatagrams> datagrams;
+  std::array<Control, kMaxDatagrams> controls;
+  std::array<iovec, kMaxDatagrams> pieces;
+  for (size_t i = 0; i < receive_datagrams_; ++i) {
+    pieces[i] = {&inbox.memory[i * kDatagramBytes], kDatagramBytes};
+    msghdr& message = datagrams[i].msg_hdr = {};
+    message.msg_iov = &pieces[i];
+    message.msg_iovlen = 1;
+    message.msg_control = controls[i].bytes.data();
+    message.msg_controllen = controls[i].bytes.size();
+  }
+  const int count =
+      recvmmsg(fd(), datagrams.data(), receive_datagrams_, 0, nullptr);
+  if (count <= 0) {
+    if (errno != EAGAIN && errno != EINTR) last_errno_ = errno;
+    return;
+  }
+
+  size_t longest = 1;
+  for (int i = 0; i < count; ++i) {
+    const size_t segment_bytes = SegmentBytes(datagrams[i]);
+    Packet rest(&inbox.memory[i * kDatagramBytes], datagrams[i].msg_len);
+    longest = std::max(longest, rest.size());
+    while (!rest.empty()) {
+      inbox.packets.push_back(rest.first(std::min(segment_bytes, rest.size())));
+      rest = rest.subspan(inbox.packets.back().size());
+    }
+  }
+  // Where the device merges few packets or none, ask for more datagrams.
+  receive_datagrams_ = std::min(kReceiveBytes / longest, kMaxDatagrams);
+}
+
+absl::Status UdpChannel::last_error() const {
+  if (last_errno_ == 0) return absl::OkStatus();
+  return absl::UnavailableError(std::generic_category().message(last_errno_));
+}
+
+}  // namespace switchml::backends

@@ -1,0 +1,51 @@
+// A connected UDP socket that moves whole runs of packets in one system call.
+
+#ifndef SWITCHML_BACKENDS_UDP_UDP_CHANNEL_H_
+#define SWITCHML_BACKENDS_UDP_UDP_CHANNEL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "backends/transport.h"
+#include "lib/support/descriptor.h"
+#include "lib/support/log.h"
+
+namespace switchml::backends {
+
+// What all the sockets of one transport share.
+struct UdpContext {
+  int buffer_bytes = 0;
+  Log log;
+  std::once_flag offload_warning;
+};
+
+class UdpChannel final : public Channel {
+ public:
+  UdpChannel(Descriptor socket, std::shared_ptr<UdpContext> context);
+
+  // How many such packets Linux takes as one segmented datagram.
+  static uint32_t RunPackets(size_t packet_bytes);
+
+  int fd() const override { return socket_.get(); }
+  void Send(std::span<const Packet> packets) override;
+  void Receive(Inbox& inbox) override;
+  absl::Status last_error() const override;
+
+ private:
+  // Makes one system call, and returns how many packets it disposed of.
+  size_t SendSome(std::span<const Packet> packets);
+  void StopSegmenting(int error);
+
+  Descriptor socket_;
+  std::shared_ptr<UdpContext> context_;
+  bool segmenting_ = true;
+  size_t receive_datagrams_;
+  int last_errno_ = 0;
+};
+
+}  // namespace switchml::backends
+
+#endif  // SWITCHML_BACKENDS_UDP_UDP_CHANNEL_H_

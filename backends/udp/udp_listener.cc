@@ -1,0 +1,126 @@
+#include "backends/udp/udp_listener.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "backends/udp/socket.h"
+#include "lib/support/status.h"
+
+namespace switchml::backends {
+namespace {
+
+template <typename SocketAddress>
+Address AddressOf(const SocketAddress& address) {
+  return Address(reinterpret_cast<const sockaddr*>(&address));
+}
+
+absl::Status Bind(const Descriptor& socket, const Address& local) {
+  if (bind(socket.get(), local.get(), local.size()) == 0) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  return SystemError("listen for UDP on " + local.ToString(), error);
+}
+
+absl::StatusOr<Descriptor> OpenBound(const Address& local, int buffer_bytes) {
+  SWITCHML_ASSIGN_OR_RETURN(Descriptor socket,
+                            OpenUdpSocket(local.family(), buffer_bytes));
+  if (local.family() == AF_INET) {
+    SetOption(socket, IPPROTO_IP, IP_PKTINFO, 1);
+  } else {
+    SetOption(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    SetOption(socket, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+  }
+  SWITCHML_RETURN_IF_ERROR(Bind(socket, local));
+  return socket;
+}
+
+// The address that a packet was sent to, from its one control message.
+Address DestinationOf(const cmsghdr& option) {
+  if (option.cmsg_level == IPPROTO_IP) {
+    in_pktinfo info;
+    std::memcpy(&info, CMSG_DATA(&option), sizeof(info));
+    sockaddr_in address = {};
+    address.sin_family = AF_INET;
+    address.sin_addr = info.ipi_addr;
+    return AddressOf(address);
+  }
+  in6_pktinfo info;
+  std::memcpy(&info, CMSG_DATA(&option), sizeof(info));
+  sockaddr_in6 address = {};
+  address.sin6_family = AF_INET6;
+  address.sin6_addr = info.ipi6_addr;
+  if (IN6_IS_ADDR_LINKLOCAL(&info.ipi6_addr)) {
+    address.sin6_scope_id = info.ipi6_ifindex;
+  }
+  return AddressOf(address);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Listener>> UdpListener::Create(
+    const Address& local, std::shared_ptr<UdpContext> context) {
+  absl::StatusOr<Descriptor> socket;
+  if (local.IsWildcard()) {
+    sockaddr_in6 any = {};
+    any.sin6_family = AF_INET6;
+    socket =
+        OpenBound(AddressOf(any).WithPort(local.port()), context->buffer_bytes);
+  }
+  if (!socket.ok()) socket = OpenBound(local, context->buffer_bytes);
+  SWITCHML_RETURN_IF_ERROR(socket.status());
+
+  // Only now, so that binding failed if anything else had the port.
+  SetOption(*socket, SOL_SOCKET, SO_REUSEPORT, 1);
+  sockaddr_in6 bound = {};
+  socklen_t size = sizeof(bound);
+  if (getsockname(socket->get(), reinterpret_cast<sockaddr*>(&bound), &size)) {
+    return SystemError("read a socket's port");
+  }
+  return std::make_unique<UdpListener>(
+      *std::move(socket), AddressOf(bound).port(), std::move(context));
+}
+
+UdpListener::UdpListener(Descriptor socket, uint16_t port,
+                         std::shared_ptr<UdpContext> context)
+    : socket_(std::move(socket)),
+      port_(port),
+      context_(std::move(context)),
+      packet_(UINT16_MAX) {}
+
+std::optional<Packet> UdpListener::Receive() {
+  sockaddr_in6 sender = {};
+  iovec piece = {packet_.data(), packet_.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(in6_pktinfo))> control;
+  msghdr message = {};
+  message.msg_name = &sender;
+  message.msg_namelen = sizeof(sender);
+  message.msg_iov = &piece;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = control.size();
+  const ssize_t size = recvmsg(fd(), &message, 0);
+  if (size < 0) return std::nullopt;
+  const cmsghdr* const option = CMSG_FIRSTHDR(&message);
+  if (option == nullptr) return std::nullopt;
+  sender_ = AddressOf(sender);
+  destination_ = DestinationOf(*option).WithPort(port_);
+  return Packet(packet_.data(), size);
+}
+
+absl::StatusOr<std::unique_ptr<Channel>> UdpListener::Accept() {
+  SWITCHML_ASSIGN_OR_RETURN(
+      Descriptor socket,
+      OpenUdpSocket(sender_.family(), context_->buffer_bytes));
+  // Linux gives a packet to the socket that is connected to its sender.
+  SetOption(socket, SOL_SOCKET, SO_REUSEPORT, 1);
+  SWITCHML_RETURN_IF_ERROR(Bind(socket, destination_));
+  SWITCHML_RETURN_IF_ERROR(ConnectSocket(socket, sender_));
+  return std::make_unique<UdpChannel>(std::move(socket), context_);
+}
+
+}  // namespace switchml::backends

@@ -1,0 +1,47 @@
+// A UDP port that gives each peer a connected socket of its own.
+//
+// So each peer has its own receive buffer, and a window that fits one buffer
+// fits however many ranks there are.
+
+#ifndef SWITCHML_BACKENDS_UDP_UDP_LISTENER_H_
+#define SWITCHML_BACKENDS_UDP_UDP_LISTENER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/transport.h"
+#include "backends/udp/udp_channel.h"
+#include "lib/support/descriptor.h"
+
+namespace switchml::backends {
+
+class UdpListener final : public Listener {
+ public:
+  // A wildcard address of either family takes peers of both.
+  static absl::StatusOr<std::unique_ptr<Listener>> Create(
+      const Address& local, std::shared_ptr<UdpContext> context);
+
+  UdpListener(Descriptor socket, uint16_t port,
+              std::shared_ptr<UdpContext> context);
+
+  int fd() const override { return socket_.get(); }
+  uint16_t port() const override { return port_; }
+  std::optional<Packet> Receive() override;
+  absl::StatusOr<std::unique_ptr<Channel>> Accept() override;
+
+ private:
+  Descriptor socket_;
+  uint16_t port_;
+  std::shared_ptr<UdpContext> context_;
+
+  // The latest packet.
+  std::vector<uint8_t> packet_;
+  Address sender_;
+  Address destination_;
+};
+
+}  // namespace switchml::backends
+
+#endif  // SWITCHML_BACKENDS_UDP_UDP_LISTENER_H_

@@ -1,0 +1,68 @@
+#include "backends/udp/udp_transport.h"
+
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/udp.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/udp/socket.h"
+#include "backends/udp/udp_listener.h"
+#include "lib/support/status.h"
+
+namespace switchml::backends {
+
+absl::StatusOr<std::unique_ptr<Transport>> UdpTransport::Create(
+    const Log& log, int buffer_bytes) {
+  SWITCHML_ASSIGN_OR_RETURN(const Descriptor sample,
+                            OpenUdpSocket(AF_INET, buffer_bytes));
+  auto context = std::make_shared<UdpContext>();
+  context->buffer_bytes = buffer_bytes;
+  context->log = log;
+  return std::make_unique<UdpTransport>(
+      std::move(context), std::min(GetOption(sample, SOL_SOCKET, SO_RCVBUF),
+                                   GetOption(sample, SOL_SOCKET, SO_SNDBUF)));
+}
+
+absl::StatusOr<Descriptor> UdpTransport::OpenConnected(
+    const Address& peer) const {
+  SWITCHML_ASSIGN_OR_RETURN(
+      Descriptor socket, OpenUdpSocket(peer.family(), context_->buffer_bytes));
+  SWITCHML_RETURN_IF_ERROR(ConnectSocket(socket, peer));
+  return socket;
+}
+
+absl::StatusOr<std::unique_ptr<Channel>> UdpTransport::Connect(
+    const Address& peer) {
+  SWITCHML_ASSIGN_OR_RETURN(Descriptor socket, OpenConnected(peer));
+  return std::make_unique<UdpChannel>(std::move(socket), context_);
+}
+
+absl::StatusOr<std::unique_ptr<Listener>> UdpTransport::Listen(
+    const Address& local) {
+  return UdpListener::Create(local, context_);
+}
+
+absl::StatusOr<size_t> UdpTransport::MaxPacketBytes(const Address& peer) const {
+  // Connecting looks up the route, and sends nothing.
+  SWITCHML_ASSIGN_OR_RETURN(const Descriptor socket, OpenConnected(peer));
+  const bool v4 = peer.family() == AF_INET;
+  const size_t mtu = v4 ? GetOption(socket, IPPROTO_IP, IP_MTU)
+                        : GetOption(socket, IPPROTO_IPV6, IPV6_MTU);
+  if (mtu == 0) return SystemError("read the route's MTU");
+  return mtu - (v4 ? sizeof(iphdr) : sizeof(ip6_hdr)) - sizeof(udphdr);
+}
+
+uint32_t UdpTransport::Capacity(size_t packet_bytes) const {
+  // A packet that travels singly is charged for its whole allocation: a power
+  // of two that also holds headers and bookkeeping, and then its sk_buff.
+  constexpr size_t kBookkeepingBytes = 512;
+  constexpr size_t kSkBuffBytes = 256;
+  const size_t charge =
+      std::bit_ceil(packet_bytes + kBookkeepingBytes) + kSkBuffBytes;
+  // Linux may go on charging for a quarter of the buffer after it is read.
+  return std::max<size_t>(granted_bytes_ / 4 * 3 / charge, 1);
+}
+
+}  // namespace switchml::backends

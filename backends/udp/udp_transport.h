@@ -1,0 +1,45 @@
+// The transport over the kernel's UDP, which needs no privilege or hardware.
+
+#ifndef SWITCHML_BACKENDS_UDP_UDP_TRANSPORT_H_
+#define SWITCHML_BACKENDS_UDP_UDP_TRANSPORT_H_
+
+#include <memory>
+#include <utility>
+
+#include "backends/transport.h"
+#include "backends/udp/udp_channel.h"
+#include "lib/support/log.h"
+
+namespace switchml::backends {
+
+class UdpTransport final : public Transport {
+ public:
+  // More than any window needs; the sysctls may grant less.
+  static constexpr int kBufferBytes = 8 << 20;
+
+  static absl::StatusOr<std::unique_ptr<Transport>> Create(
+      const Log& log, int buffer_bytes = kBufferBytes);
+
+  UdpTransport(std::shared_ptr<UdpContext> context, size_t granted_bytes)
+      : context_(std::move(context)), granted_bytes_(granted_bytes) {}
+
+  absl::StatusOr<std::unique_ptr<Channel>> Connect(
+      const Address& peer) override;
+  absl::StatusOr<std::unique_ptr<Listener>> Listen(
+      const Address& local) override;
+  absl::StatusOr<size_t> MaxPacketBytes(const Address& peer) const override;
+  uint32_t Capacity(size_t packet_bytes) const override;
+  uint32_t RunPackets(size_t packet_bytes) const override {
+    return UdpChannel::RunPackets(packet_bytes);
+  }
+
+ private:
+  absl::StatusOr<Descriptor> OpenConnected(const Address& peer) const;
+
+  std::shared_ptr<UdpContext> context_;
+  size_t granted_bytes_;  // The smaller of a socket's two buffers.
+};
+
+}  // namespace switchml::backends
+
+#endif  // SWITCHML_BACKENDS_UDP_UDP_TRANSPORT_H_
