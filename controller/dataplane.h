@@ -1,0 +1,54 @@
+// What the controller needs from whatever does the summing.
+
+#ifndef SWITCHML_CONTROLLER_DATAPLANE_H_
+#define SWITCHML_CONTROLLER_DATAPLANE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/protocol/stripe.h"
+#include "lib/support/address.h"
+
+namespace switchml::controller {
+
+struct Abilities {
+  std::string name;  // For messages.
+  int max_ranks = 0;
+  uint32_t slots = 0;
+  uint32_t slot_block = 0;  // Slots change hands in blocks of this many.
+  uint32_t min_payload_bytes = 0;
+  uint32_t max_payload_bytes = 0;
+  bool switch_lanes = false;  // As in protocol::Stripe.
+  int parallel_stripes = 1;   // How many stripes it can work on at once.
+};
+
+// Used by one thread at a time.
+class Dataplane {
+ public:
+  virtual ~Dataplane() = default;
+
+  virtual const Abilities& abilities() const = 0;
+
+  // The longest packet that it can send to a rank at this address.
+  virtual absl::StatusOr<size_t> MaxPacketBytes(const Address& rank) const = 0;
+
+  // How many packets each rank should keep in flight on one of `stripes`.
+  virtual uint32_t Window(size_t packet_bytes, int ranks,
+                          int stripes) const = 0;
+
+  // Makes the stripe's slots ready for its first round. Returns the port that
+  // ranks send to.
+  virtual absl::StatusOr<uint16_t> Open(const protocol::Stripe& stripe) = 0;
+
+  // The ranks that an open stripe is waiting for.
+  virtual std::vector<int> MissingRanks(uint16_t id) = 0;
+
+  virtual void Close(uint16_t id) = 0;
+};
+
+}  // namespace switchml::controller
+
+#endif  // SWITCHML_CONTROLLER_DATAPLANE_H_

@@ -1,0 +1,100 @@
+#include "controller/planner.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+
+namespace switchml::controller {
+namespace {
+
+// With more slots than its window, a rank streams on while a loss is repaired.
+constexpr uint32_t kSlotsPerWindow = 2;
+
+}  // namespace
+
+Planner::Planner(Dataplane& dataplane)
+    : dataplane_(dataplane),
+      pool_(dataplane.abilities().slots, dataplane.abilities().slot_block) {}
+
+absl::StatusOr<v1::Plan> Planner::Open(const Demand& demand) {
+  const Abilities& abilities = dataplane_.abilities();
+  const size_t lanes =
+      (demand.max_packet_bytes - protocol::kHeaderBytes) / protocol::kLaneBytes;
+  v1::Plan plan;
+  plan.set_payload_bytes(std::min<size_t>(lanes * protocol::kLaneBytes,
+                                          abilities.max_payload_bytes));
+  plan.set_switch_lanes(abilities.switch_lanes);
+
+  const int stripes = std::max(demand.threads, abilities.parallel_stripes);
+  const uint32_t window = dataplane_.Window(
+      protocol::kHeaderBytes + plan.payload_bytes(), demand.ranks, stripes);
+  // One stripe is enough; more are only faster.
+  while (plan.stripes_size() < stripes &&
+         (plan.stripes().empty() || pool_.free() > 0)) {
+    const absl::Status status = AddStripe(demand.ranks, window, plan);
+    if (!status.ok()) {
+      Close(plan);
+      return status;
+    }
+  }
+  return plan;
+}
+
+absl::Status Planner::AddStripe(int ranks, uint32_t window, v1::Plan& plan) {
+  const std::optional<SlotRange> range = pool_.Take(kSlotsPerWindow * window);
+  if (!range) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "all ", dataplane_.abilities().slots, " slots of ",
+        dataplane_.abilities().name,
+        " are in use; wait for a session to end, or use another controller"));
+  }
+  const protocol::Stripe stripe = {.id = UnusedId(),
+                                   .key = random_(),
+                                   .ranks = ranks,
+                                   .first_slot = range->first,
+                                   .slots = range->count,
+                                   .payload_bytes = plan.payload_bytes(),
+                                   .switch_lanes = plan.switch_lanes()};
+  const absl::StatusOr<uint16_t> port = dataplane_.Open(stripe);
+  if (!port.ok()) {
+    pool_.Return(*range);
+    return port.status();
+  }
+  ids_.insert(stripe.id);
+
+  v1::Stripe& entry = *plan.add_stripes();
+  entry.set_id(stripe.id);
+  entry.set_key(stripe.key);
+  entry.set_first_slot(stripe.first_slot);
+  entry.set_slots(stripe.slots);
+  entry.set_first_round(stripe.first_round);
+  entry.set_window(std::min(window, stripe.slots));
+  entry.set_port(*port);
+  return absl::OkStatus();
+}
+
+// There are more ids than blocks of slots, so one is always free.
+uint16_t Planner::UnusedId() {
+  while (ids_.contains(next_id_)) ++next_id_;
+  return next_id_++;
+}
+
+std::vector<int> Planner::MissingRanks(const v1::Plan& plan) {
+  // Stripe 0 has a part in every collective, so it is asked first.
+  for (const v1::Stripe& stripe : plan.stripes()) {
+    std::vector<int> missing = dataplane_.MissingRanks(stripe.id());
+    if (!missing.empty()) return missing;
+  }
+  return {};
+}
+
+void Planner::Close(const v1::Plan& plan) {
+  for (const v1::Stripe& stripe : plan.stripes()) {
+    dataplane_.Close(stripe.id());
+    ids_.erase(stripe.id());
+    pool_.Return({stripe.first_slot(), stripe.slots()});
+  }
+}
+
+}  // namespace switchml::controller

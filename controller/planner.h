@@ -1,0 +1,49 @@
+// Decides a session's packet size and stripes, and opens them in the data
+// plane.
+
+#ifndef SWITCHML_CONTROLLER_PLANNER_H_
+#define SWITCHML_CONTROLLER_PLANNER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "controller/dataplane.h"
+#include "controller/slot_pool.h"
+#include "proto/controller.pb.h"
+
+namespace switchml::controller {
+
+// What the ranks of a session have in common.
+struct Demand {
+  int ranks = 0;
+  int threads = 0;              // The most that any rank has.
+  size_t max_packet_bytes = 0;  // The least that any rank's path carries.
+};
+
+// Used by one thread at a time. The data plane outlives it.
+class Planner {
+ public:
+  explicit Planner(Dataplane& dataplane);
+
+  absl::StatusOr<v1::Plan> Open(const Demand& demand);
+  std::vector<int> MissingRanks(const v1::Plan& plan);
+  void Close(const v1::Plan& plan);
+
+ private:
+  absl::Status AddStripe(int ranks, uint32_t window, v1::Plan& plan);
+  uint16_t UnusedId();
+
+  Dataplane& dataplane_;
+  SlotPool pool_;
+  std::set<uint16_t> ids_;
+  uint16_t next_id_ = 0;
+  std::random_device random_;
+};
+
+}  // namespace switchml::controller
+
+#endif  // SWITCHML_CONTROLLER_PLANNER_H_

@@ -1,0 +1,33 @@
+// The controller's gRPC server.
+
+#ifndef SWITCHML_CONTROLLER_SERVER_H_
+#define SWITCHML_CONTROLLER_SERVER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "controller/sessions.h"
+#include "lib/support/address.h"
+#include "lib/support/log.h"
+
+namespace switchml::controller {
+
+// Serves until it is destroyed, which ends every rank's call. The sessions
+// outlive it.
+class Server {
+ public:
+  // An empty `token` admits anyone.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Address& listen,
+                                                       std::string token,
+                                                       Sessions& sessions,
+                                                       Log log);
+  virtual ~Server() = default;
+
+  virtual uint16_t port() const = 0;
+};
+
+}  // namespace switchml::controller
+
+#endif  // SWITCHML_CONTROLLER_SERVER_H_

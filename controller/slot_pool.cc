@@ -1,0 +1,47 @@
+#include "controller/slot_pool.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace switchml::controller {
+
+SlotPool::SlotPool(uint32_t slots, uint32_t block)
+    : block_(block), free_(slots), gaps_{{0, slots}} {}
+
+std::optional<SlotRange> SlotPool::Take(uint32_t wanted) {
+  if (gaps_.empty()) return std::nullopt;
+  const uint32_t blocks =
+      std::min((wanted + block_ - 1) / block_, free_ / block_ / 2);
+  const uint32_t count = std::max(blocks, 1U) * block_;
+
+  // The first gap that is long enough, else the longest.
+  const auto gap = std::ranges::max_element(
+      gaps_, {},
+      [count](const auto& gap) { return std::min(gap.second, count); });
+  const SlotRange range = {gap->first, std::min(gap->second, count)};
+  if (gap->second > range.count) {
+    gaps_[range.first + range.count] = gap->second - range.count;
+  }
+  gaps_.erase(gap);
+  free_ -= range.count;
+  return range;
+}
+
+void SlotPool::Return(SlotRange range) {
+  free_ += range.count;
+  auto next = gaps_.upper_bound(range.first);
+  if (next != gaps_.end() && next->first == range.first + range.count) {
+    range.count += next->second;
+    next = gaps_.erase(next);
+  }
+  if (next != gaps_.begin()) {
+    auto& [first, count] = *std::prev(next);
+    if (first + count == range.first) {
+      count += range.count;
+      return;
+    }
+  }
+  gaps_[range.first] = range.count;
+}
+
+}  // namespace switchml::controller

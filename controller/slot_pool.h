@@ -1,0 +1,40 @@
+// Hands out a data plane's slots in unbroken ranges.
+
+#ifndef SWITCHML_CONTROLLER_SLOT_POOL_H_
+#define SWITCHML_CONTROLLER_SLOT_POOL_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+namespace switchml::controller {
+
+struct SlotRange {
+  uint32_t first = 0;
+  uint32_t count = 0;
+
+  bool operator==(const SlotRange&) const = default;
+};
+
+// Used by one thread at a time.
+class SlotPool {
+ public:
+  // `slots` is a multiple of `block`, and so is every range.
+  SlotPool(uint32_t slots, uint32_t block);
+
+  // Gives `wanted` slots if it can, but leaves half of what is free for later
+  // callers, down to a last block. Nothing means that the pool is empty.
+  std::optional<SlotRange> Take(uint32_t wanted);
+  void Return(SlotRange range);
+
+  uint32_t free() const { return free_; }
+
+ private:
+  uint32_t block_;
+  uint32_t free_;
+  std::map<uint32_t, uint32_t> gaps_;  // From first slot to count.
+};
+
+}  // namespace switchml::controller
+
+#endif  // SWITCHML_CONTROLLER_SLOT_POOL_H_

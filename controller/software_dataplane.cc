@@ -1,0 +1,72 @@
+#include "controller/software_dataplane.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/support/status.h"
+
+namespace switchml::controller {
+namespace {
+
+// A rank's bytes in flight on each stripe: 80 us of a 100 Gb/s link.
+constexpr size_t kWindowBytes = 1 << 20;
+// All ranks' together, which bounds the payloads that a session can park.
+constexpr size_t kSessionBytes = 32 << 20;
+
+Abilities SoftwareAbilities(int threads) {
+  return {.name = "the software aggregator",
+          .max_ranks = protocol::kMaxRanks,
+          .slots = protocol::kMaxSlots,
+          .slot_block = 16,
+          .min_payload_bytes = 256,
+          // Fills a 9000-byte MTU. More would gain nothing, even on loopback.
+          .max_payload_bytes = 8948,
+          .parallel_stripes = threads};
+}
+
+Abilities TofinoAbilities() {
+  return {.name = "a Tofino",
+          .max_ranks = 32,
+          .slots = 8192,
+          .slot_block = 16,
+          .min_payload_bytes = 256,
+          .max_payload_bytes = 256,
+          .switch_lanes = true};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Dataplane>> SoftwareDataplane::Start(
+    const Config& config, std::unique_ptr<backends::Transport> transport,
+    const Log& log) {
+  SWITCHML_ASSIGN_OR_RETURN(auto listener, transport->Listen(config.listen));
+  SWITCHML_ASSIGN_OR_RETURN(
+      auto aggregator,
+      aggregator::Aggregator::Start(std::move(listener), config.threads, log));
+  return std::make_unique<SoftwareDataplane>(
+      config.emulate_tofino ? TofinoAbilities()
+                            : SoftwareAbilities(config.threads),
+      std::move(transport), std::move(aggregator));
+}
+
+SoftwareDataplane::SoftwareDataplane(
+    Abilities abilities, std::unique_ptr<backends::Transport> transport,
+    std::unique_ptr<aggregator::Aggregator> aggregator)
+    : abilities_(std::move(abilities)),
+      transport_(std::move(transport)),
+      aggregator_(std::move(aggregator)) {}
+
+uint32_t SoftwareDataplane::Window(size_t packet_bytes, int ranks,
+                                   int stripes) const {
+  const size_t bytes = std::min(kWindowBytes, kSessionBytes / ranks / stripes);
+  return std::clamp<size_t>(bytes / packet_bytes, 1,
+                            transport_->Capacity(packet_bytes));
+}
+
+absl::StatusOr<uint16_t> SoftwareDataplane::Open(
+    const protocol::Stripe& stripe) {
+  aggregator_->Open(stripe);
+  return aggregator_->port();
+}
+
+}  // namespace switchml::controller

@@ -1,0 +1,50 @@
+// The driver of the aggregator that runs inside the controller.
+
+#ifndef SWITCHML_CONTROLLER_SOFTWARE_DATAPLANE_H_
+#define SWITCHML_CONTROLLER_SOFTWARE_DATAPLANE_H_
+
+#include <memory>
+
+#include "aggregator/aggregator.h"
+#include "backends/transport.h"
+#include "controller/dataplane.h"
+#include "lib/support/log.h"
+
+namespace switchml::controller {
+
+class SoftwareDataplane final : public Dataplane {
+ public:
+  struct Config {
+    Address listen;
+    int threads = 1;
+    bool emulate_tofino = false;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Dataplane>> Start(
+      const Config& config, std::unique_ptr<backends::Transport> transport,
+      const Log& log);
+
+  SoftwareDataplane(Abilities abilities,
+                    std::unique_ptr<backends::Transport> transport,
+                    std::unique_ptr<aggregator::Aggregator> aggregator);
+
+  const Abilities& abilities() const override { return abilities_; }
+  absl::StatusOr<size_t> MaxPacketBytes(const Address& rank) const override {
+    return transport_->MaxPacketBytes(rank);
+  }
+  uint32_t Window(size_t packet_bytes, int ranks, int stripes) const override;
+  absl::StatusOr<uint16_t> Open(const protocol::Stripe& stripe) override;
+  std::vector<int> MissingRanks(uint16_t id) override {
+    return aggregator_->MissingRanks(id);
+  }
+  void Close(uint16_t id) override { aggregator_->Close(id); }
+
+ private:
+  Abilities abilities_;
+  std::unique_ptr<backends::Transport> transport_;
+  std::unique_ptr<aggregator::Aggregator> aggregator_;
+};
+
+}  // namespace switchml::controller
+
+#endif  // SWITCHML_CONTROLLER_SOFTWARE_DATAPLANE_H_
