@@ -1,0 +1,25 @@
+set(sources
+  access.cc access.h
+  collectives.cc
+  communicator.cc
+  error.cc
+  member.cc member.h
+  options.cc
+  request.cc
+  settings.cc settings.h)
+
+add_library(switchml SHARED ${sources})
+add_library(switchml::switchml ALIAS switchml)
+switchml_expose_headers(switchml ${sources})
+target_include_directories(switchml PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_compile_features(switchml PUBLIC cxx_std_17)
+target_link_libraries(switchml PRIVATE
+  switchml_backends switchml_collectives switchml_control switchml_engine)
+
+# Hidden visibility alone still exports the standard library's templates.
+set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_link_options(switchml PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(switchml PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS "${exports}")

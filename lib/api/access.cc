@@ -1,0 +1,54 @@
+#include "lib/api/access.h"
+
+#include <string>
+
+namespace switchml::internal {
+namespace {
+
+ErrorCode CodeOf(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kInvalidArgument:
+      return ErrorCode::kInvalidArgument;
+    case absl::StatusCode::kUnimplemented:
+      return ErrorCode::kUnsupported;
+    case absl::StatusCode::kPermissionDenied:
+      return ErrorCode::kRefused;
+    case absl::StatusCode::kUnavailable:
+      return ErrorCode::kUnavailable;
+    case absl::StatusCode::kResourceExhausted:
+      return ErrorCode::kResourceExhausted;
+    case absl::StatusCode::kFailedPrecondition:
+      return ErrorCode::kMismatch;
+    case absl::StatusCode::kAborted:
+      return ErrorCode::kPeerFailed;
+    case absl::StatusCode::kDeadlineExceeded:
+      return ErrorCode::kTimeout;
+    case absl::StatusCode::kCancelled:
+      return ErrorCode::kAborted;
+    default:
+      return ErrorCode::kInternal;
+  }
+}
+
+}  // namespace
+
+Member& Access::MemberOf(const Communicator& comm) {
+  if (comm.member_ == nullptr) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "this communicator has been moved from; use the one that it "
+                "was moved to");
+  }
+  return *comm.member_;
+}
+
+Request Access::RequestOf(std::shared_ptr<Completion> completion) {
+  Request request;
+  request.completion_ = std::move(completion);
+  return request;
+}
+
+Error ErrorOf(const absl::Status& status) {
+  return {CodeOf(status.code()), std::string(status.message())};
+}
+
+}  // namespace switchml::internal

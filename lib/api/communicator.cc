@@ -1,0 +1,47 @@
+#include "switchml/communicator.h"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+#include "lib/api/access.h"
+#include "lib/api/member.h"
+
+namespace switchml {
+
+using internal::Access;
+
+Communicator::Communicator(const Options& options)
+    : member_(internal::ValueOrThrow(internal::Member::Join(options))) {}
+
+Communicator::~Communicator() {
+  // A forked child has none of the threads, and the session is its parent's.
+  if (member_ && member_->forked()) std::ignore = member_.release();
+}
+
+Communicator::Communicator(Communicator&& other) noexcept = default;
+
+Communicator& Communicator::operator=(Communicator&& other) noexcept {
+  Communicator replaced(std::move(other));
+  member_.swap(replaced.member_);
+  return *this;
+}
+
+int Communicator::rank() const { return Access::MemberOf(*this).layout().rank; }
+
+int Communicator::size() const {
+  return Access::MemberOf(*this).layout().ranks;
+}
+
+void Communicator::Abort() {
+  if (member_) member_->Abort();
+}
+
+void Communicator::ReadCounters(Counters* counters, std::size_t size) const {
+  const Counters current = Access::MemberOf(*this).counters();
+  std::memcpy(static_cast<void*>(counters), &current,
+              std::min(size, sizeof(current)));
+}
+
+}  // namespace switchml

@@ -1,0 +1,50 @@
+// What stands behind a communicator: its call to the controller and its engine.
+
+#ifndef SWITCHML_LIB_API_MEMBER_H_
+#define SWITCHML_LIB_API_MEMBER_H_
+
+#include <unistd.h>
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/transport.h"
+#include "lib/api/settings.h"
+#include "lib/collectives/operations.h"
+#include "lib/control/controller_client.h"
+#include "lib/engine/engine.h"
+
+namespace switchml::internal {
+
+// Owned by a Communicator. Any thread may call it.
+class Member {
+ public:
+  static absl::StatusOr<std::unique_ptr<Member>> Join(const Options& options);
+  ~Member();
+
+  absl::StatusOr<std::shared_ptr<Completion>> Submit(
+      const collectives::Call& call, bool will_wait);
+  void Abort();
+
+  const collectives::Layout& layout() const { return layout_; }
+  Counters counters() const;
+  // Whether this process is a child of the one that joined.
+  bool forked() const { return getpid() != pid_; }
+
+ private:
+  absl::StatusOr<std::vector<engine::Route>> OpenRoutes(
+      const Settings& settings);
+  absl::Status StartEngine(const Settings& settings);
+
+  const pid_t pid_ = getpid();
+  collectives::Layout layout_;
+  std::unique_ptr<backends::Transport> transport_;
+  std::unique_ptr<engine::Engine> engine_;
+  // It calls the engine, so it is destroyed first.
+  std::unique_ptr<control::ControllerClient> client_;
+};
+
+}  // namespace switchml::internal
+
+#endif  // SWITCHML_LIB_API_MEMBER_H_

@@ -1,0 +1,104 @@
+#include "lib/api/settings.h"
+
+#include "lib/protocol/terms.h"
+#include "lib/support/clock.h"
+#include "lib/support/environment.h"
+#include "lib/support/status.h"
+
+namespace switchml::internal {
+namespace {
+
+using collectives::Encoding;
+
+absl::Status CheckRank(const Options& options) {
+  const Options unset;
+  if (options.rank == unset.rank || options.world_size == unset.world_size) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        options.rank == unset.rank ? "the rank is -1" : "the world size is 0",
+        ", or not set; set SWITCHML_RANK and SWITCHML_WORLD_SIZE, or start "
+        "this "
+        "program with switchml-run, torchrun, mpirun or srun"));
+  }
+  SWITCHML_RETURN_IF_ERROR(CheckRange("the world size (SWITCHML_WORLD_SIZE)",
+                                      options.world_size, 1,
+                                      protocol::kMaxRanks));
+  if (options.rank < 0 || options.rank >= options.world_size) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "rank ", options.rank, " is out of range for world size ",
+        options.world_size, "; set SWITCHML_RANK to a number from 0 to ",
+        options.world_size - 1));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLength(const char* name, const std::string& text,
+                         size_t most) {
+  if (text.size() <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " has ", text.size(), " bytes; use at most ", most));
+}
+
+absl::StatusOr<HostPort> ParseController(const std::string& text) {
+  absl::StatusOr<HostPort> name = HostPort::Parse(text, kDefaultControllerPort);
+  if (!name.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("SWITCHML_CONTROLLER: ", name.status().message()));
+  }
+  if (name->port == 0) {
+    return absl::InvalidArgumentError(
+        "SWITCHML_CONTROLLER has port 0; use the port that the controller "
+        "printed when it started");
+  }
+  return name;
+}
+
+absl::StatusOr<Encoding> ParseEncoding(const std::string& text) {
+  const std::string word = Choice(text);
+  if (word == "auto") return Encoding::kAuto;
+  if (word == "exact") return Encoding::kExact;
+  if (word == "fixed32") return Encoding::kFixed32;
+  const bool later = word == "fixed16";
+  return absl::Status(
+      later ? absl::StatusCode::kUnimplemented
+            : absl::StatusCode::kInvalidArgument,
+      absl::StrCat("SWITCHML_ENCODING is ", Quoted(text),
+                   later ? ", which this version does not have" : "",
+                   "; use auto, exact or fixed32"));
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> Settings::From(const Options& options) {
+  Settings settings;
+  control::Application& application = settings.application;
+  SWITCHML_ASSIGN_OR_RETURN(application.controller,
+                            ParseController(options.controller));
+  SWITCHML_ASSIGN_OR_RETURN(settings.encoding, ParseEncoding(options.encoding));
+  SWITCHML_ASSIGN_OR_RETURN(
+      settings.log,
+      Log::Create(absl::StrCat("switchml rank ", options.rank), options.log));
+  SWITCHML_RETURN_IF_ERROR(CheckRange("SWITCHML_THREADS", options.threads, 1,
+                                      protocol::kMaxThreads));
+  SWITCHML_RETURN_IF_ERROR(CheckLength("SWITCHML_SESSION", options.session,
+                                       protocol::kMaxSessionBytes));
+  SWITCHML_RETURN_IF_ERROR(
+      CheckLength("SWITCHML_TOKEN", options.token, protocol::kMaxTokenBytes));
+  if (!(options.timeout.count() > 0)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("SWITCHML_TIMEOUT is ", options.timeout.count(),
+                     "; use a number of seconds above 0"));
+  }
+  SWITCHML_RETURN_IF_ERROR(CheckRank(options));
+
+  application.token = options.token;
+  application.session = options.session;
+  application.rank = options.rank;
+  application.world_size = options.world_size;
+  application.encoding = Choice(options.encoding);
+  application.threads = options.threads;
+  application.timeout = FromSeconds(options.timeout.count());
+  settings.transport = Choice(options.transport);
+  return settings;
+}
+
+}  // namespace switchml::internal

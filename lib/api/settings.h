@@ -1,0 +1,27 @@
+// A communicator's options, checked and parsed.
+
+#ifndef SWITCHML_LIB_API_SETTINGS_H_
+#define SWITCHML_LIB_API_SETTINGS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "lib/collectives/call.h"
+#include "lib/control/controller_client.h"
+#include "lib/support/log.h"
+#include "switchml/options.h"
+
+namespace switchml::internal {
+
+struct Settings {
+  static absl::StatusOr<Settings> From(const Options& options);
+
+  control::Application application;
+  std::string transport;
+  collectives::Encoding encoding = collectives::Encoding::kAuto;
+  Log log;
+};
+
+}  // namespace switchml::internal
+
+#endif  // SWITCHML_LIB_API_SETTINGS_H_

@@ -1,0 +1,72 @@
+// A rank's call to the controller, from its join until it leaves.
+
+#ifndef SWITCHML_LIB_CONTROL_CONTROLLER_CLIENT_H_
+#define SWITCHML_LIB_CONTROL_CONTROLLER_CLIENT_H_
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/transport.h"
+#include "lib/protocol/stripe.h"
+#include "lib/support/address.h"
+#include "lib/support/log.h"
+
+namespace switchml::control {
+
+struct Application {
+  HostPort controller;
+  std::string token;
+  std::string session;
+  int rank = 0;
+  int world_size = 0;
+  std::string encoding;
+  int threads = 1;
+  std::chrono::nanoseconds timeout{0};
+};
+
+// One of the session's stripes, and where it is.
+struct Assignment {
+  protocol::Stripe stripe;
+  uint32_t window = 0;
+  Address aggregator;
+};
+
+struct Ending {
+  absl::Status cause;
+  // The collectives before this one can still finish.
+  std::optional<uint64_t> sequence;
+};
+
+// Any thread may call it. No call waits for another rank, but for Join.
+class ControllerClient {
+ public:
+  // Waits for the controller to start and for all ranks to join. `transport`
+  // must outlive the client.
+  static absl::StatusOr<std::unique_ptr<ControllerClient>> Join(
+      Application application, const backends::Transport& transport, Log log);
+
+  virtual ~ControllerClient() = default;
+
+  // At least one.
+  virtual const std::vector<Assignment>& assignments() const = 0;
+
+  // `watcher` hears of the session's end, and of the loss of the controller,
+  // on any thread, until the client is destroyed.
+  virtual void Watch(std::function<void(const Ending&)> watcher) = 0;
+
+  virtual void ReportMismatch(uint64_t sequence, const std::string& call) = 0;
+  virtual void ReportStall(uint64_t sequence) = 0;
+
+  // `reason` is empty if nothing went wrong. Later calls do nothing.
+  virtual void Leave(uint64_t completed, const std::string& reason) = 0;
+};
+
+}  // namespace switchml::control
+
+#endif  // SWITCHML_LIB_CONTROL_CONTROLLER_CLIENT_H_

@@ -1,0 +1,278 @@
+#include "lib/engine/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/codec/float_mode.h"
+#include "lib/support/clock.h"
+#include "lib/support/status.h"
+#include "lib/support/thread.h"
+
+namespace switchml::engine {
+namespace {
+
+// Bounds the search for shared buffers. Later jobs wait their turn.
+constexpr uint64_t kMaxJobsInFlight = 1024;
+
+// For a rank that vanished after its last collective: by then the aggregator
+// has every result, and they only need fetching.
+constexpr Time kGrace = std::chrono::seconds(1);
+
+// After this, an error goes out without what the controller could add.
+constexpr Time kControllerPatience = std::chrono::seconds(2);
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(std::vector<Route> routes,
+                                                      Config config) {
+  std::vector<std::vector<Route>> shares(
+      std::min<size_t>(config.threads, routes.size()));
+  for (size_t i = 0; i < routes.size(); ++i) {
+    shares[i % shares.size()].push_back(std::move(routes[i]));
+  }
+  auto engine = std::make_unique<Engine>(std::move(config));
+  SWITCHML_RETURN_IF_ERROR(engine->callbacks_.Start(engine->config_.log));
+  for (std::vector<Route>& share : shares) {
+    SWITCHML_ASSIGN_OR_RETURN(Waker waker, Waker::Create());
+    engine->stations_.emplace_back(std::move(share), std::move(waker));
+  }
+  for (Station& station : engine->stations_) {
+    SWITCHML_ASSIGN_OR_RETURN(
+        station.thread,
+        StartThread("switchml-drive",
+                    [self = engine.get(), &station] { self->Serve(station); }));
+  }
+  return engine;
+}
+
+Engine::~Engine() {
+  Stop(absl::CancelledError("the communicator could not start"));
+  for (Station& station : stations_) {
+    if (station.thread.joinable()) station.thread.join();
+  }
+}
+
+std::shared_ptr<internal::Completion> Engine::Submit(
+    const collectives::Call& call,
+    std::unique_ptr<protocol::Operation> operation, bool will_wait) {
+  auto completion = std::make_shared<internal::Completion>();
+  Lock lock(mutex_);
+  if (!failure_.ok()) {
+    std::ignore = completion->Finish(failure_);  // It has no callback yet.
+    return completion;
+  }
+  const uint64_t sequence = completed_ + jobs_.size();
+  Job& job =
+      jobs_.emplace_back(Job{.call = call,
+                             .operation = std::move(operation),
+                             .completion = completion,
+                             .sequence = sequence,
+                             .after = JobsNeededBy(call),
+                             .tag = call.Tag(sequence, config_.encoding)});
+
+  Station& first = stations_.front();
+  const bool drives = will_wait && first.held == Held::kByNobody;
+  for (Station& station : stations_) {
+    const int parts = station.driver.PartsOf(job);
+    if (parts == 0) continue;
+    job.parts += parts;
+    station.waiting.push_back(&job);
+    // A job behind others that wait is taken when they are.
+    if (station.waiting.size() == 1 && !(drives && &station == &first)) {
+      Rouse(station);
+    }
+  }
+  FailIfEnded();
+  if (drives) {
+    Drive(first, Held::kByCaller, sequence + 1, lock);
+    if (HasWork(first)) Rouse(first);
+  }
+  return completion;
+}
+
+uint64_t Engine::JobsNeededBy(const collectives::Call& call) const {
+  const uint64_t searched = std::min<uint64_t>(jobs_.size(), kMaxJobsInFlight);
+  const auto last = std::find_if(
+      jobs_.rbegin(), jobs_.rbegin() + static_cast<ptrdiff_t>(searched),
+      [&](const Job& earlier) { return call.DependsOn(earlier.call); });
+  return last == jobs_.rend() ? completed_ : last->sequence + 1;
+}
+
+void Engine::Serve(Station& station) {
+  Lock lock(mutex_);
+  while (cause_.ok()) {
+    if (station.held == Held::kByNobody && HasWork(station)) {
+      Drive(station, Held::kByThread, UINT64_MAX, lock);
+    } else {
+      station.roused.wait(lock);
+    }
+  }
+}
+
+bool Engine::HasWork(const Station& station) const {
+  return station.unfinished || (!station.waiting.empty() &&
+                                station.waiting.front()->after <= completed_);
+}
+
+// Moves packets until `until` jobs have finished, or there are none to move.
+void Engine::Drive(Station& station, Held holder, uint64_t until, Lock& lock) {
+  const codec::DefaultFloatMode float_mode;
+  Driver& driver = station.driver;
+  station.held = holder;
+  while (cause_.ok() && completed_ < until) {
+    const Time now = Now();
+    while (!station.waiting.empty() &&
+           station.waiting.front()->after <= completed_) {
+      driver.Add(*station.waiting.front(), now);
+      station.waiting.pop_front();
+    }
+    if (driver.idle()) break;
+    const Time deadline = Supervise(driver, now);
+    if (!cause_.ok()) break;
+
+    lock.unlock();
+    driver.Turn(deadline);
+    lock.lock();
+
+    station.counters = driver.counters();
+    driver.Collect();
+    FinishJobs(station);
+  }
+  station.unfinished = !driver.idle();
+  station.held = Held::kByNobody;
+  StopIfLetGo();
+}
+
+// Acts on a mismatch or a stall, and returns when to look again.
+Time Engine::Supervise(const Driver& driver, Time now) {
+  const Time stalls_at = driver.last_progress() + config_.timeout;
+  if (const Job* job = driver.mismatch(); job != nullptr && !reported_) {
+    reported_ = true;
+    config_.hooks.on_mismatch(job->sequence, job->call.ToString());
+    GiveUpAt(now + kControllerPatience,
+             absl::FailedPreconditionError(absl::StrCat(
+                 "this rank called ", job->call.ToString(),
+                 " and another did not; all ranks must make the same calls in "
+                 "the same order")));
+  } else if (now >= stalls_at && !reported_) {
+    reported_ = true;
+    config_.hooks.on_stall(completed_);
+    GiveUpAt(now + kControllerPatience,
+             absl::DeadlineExceededError(absl::StrCat(
+                 "no progress for ",
+                 std::chrono::duration<double>(config_.timeout).count(),
+                 " s, and no word from the controller; check that it runs and "
+                 "can be reached, or raise SWITCHML_TIMEOUT")));
+  }
+  if (now >= give_up_at_) Fail(give_up_cause_);
+  return reported_ ? give_up_at_ : std::min(stalls_at, give_up_at_);
+}
+
+void Engine::Rouse(Station& station) {
+  if (station.held == Held::kByNobody) {
+    station.roused.notify_one();
+  } else {
+    station.driver.Wake();
+  }
+}
+
+void Engine::FinishJobs(const Station& by) {
+  const uint64_t before = completed_;
+  while (!jobs_.empty() && jobs_.front().parts == 0) {
+    Finish(absl::OkStatus());
+    ++completed_;
+  }
+  if (completed_ == before) return;
+  for (Station& station : stations_) {
+    if (&station != &by &&
+        (station.held == Held::kByCaller || !station.waiting.empty())) {
+      Rouse(station);
+    }
+  }
+  FailIfEnded();
+}
+
+void Engine::Finish(const absl::Status& status) {
+  for (auto& callback : jobs_.front().completion->Finish(status)) {
+    callbacks_.Post(
+        [callback = std::move(callback), status] { callback(status); });
+  }
+  jobs_.pop_front();
+}
+
+void Engine::End(const absl::Status& cause, std::optional<uint64_t> sequence) {
+  const Lock lock(mutex_);
+  const uint64_t limit = sequence.value_or(completed_ + jobs_.size());
+  if (limit < ending_sequence_) {
+    ending_ = cause;
+    ending_sequence_ = limit;
+  }
+  if (!sequence) GiveUpAt(Now() + kGrace, cause);
+  FailIfEnded();
+}
+
+void Engine::GiveUpAt(Time deadline, const absl::Status& cause) {
+  if (deadline >= give_up_at_) return;
+  give_up_at_ = deadline;
+  give_up_cause_ = cause;
+  for (Station& station : stations_) Rouse(station);
+}
+
+void Engine::FailIfEnded() {
+  if (!jobs_.empty() && completed_ >= ending_sequence_) Fail(ending_);
+}
+
+void Engine::Stop(const absl::Status& cause) {
+  Lock lock(mutex_);
+  Fail(cause);
+  stopped_.wait(lock, [this] { return !failure_.ok(); });
+}
+
+void Engine::Fail(const absl::Status& cause) {
+  if (!cause_.ok()) return;
+  cause_ = cause;
+  for (Station& station : stations_) {
+    station.roused.notify_one();
+    Rouse(station);
+  }
+  StopIfLetGo();
+}
+
+void Engine::StopIfLetGo() {
+  if (cause_.ok() || !failure_.ok()) return;
+  for (const Station& station : stations_) {
+    if (station.held != Held::kByNobody) return;
+  }
+  failure_ = jobs_.empty()
+                 ? cause_
+                 : absl::Status(cause_.code(),
+                                absl::StrCat(jobs_.front().call.name(), " #",
+                                             completed_ + 1,
+                                             " failed: ", cause_.message()));
+  // First, so that the other ranks learn the cause even if this process exits.
+  config_.hooks.on_stop(completed_, cause_);
+  for (Station& station : stations_) station.waiting.clear();
+  while (!jobs_.empty()) Finish(failure_);
+  stopped_.notify_all();
+}
+
+bool Engine::idle() const {
+  const Lock lock(mutex_);
+  return jobs_.empty();
+}
+
+Counters Engine::counters() const {
+  const Lock lock(mutex_);
+  Counters total = {.collectives = completed_};
+  for (const Station& station : stations_) {
+    total.packets_sent += station.counters.packets_sent;
+    total.packets_received += station.counters.packets_received;
+    total.bytes_sent += station.counters.bytes_sent;
+    total.bytes_received += station.counters.bytes_received;
+    total.queries += station.counters.queries;
+    total.retransmissions += station.counters.retransmissions;
+  }
+  return total;
+}
+
+}  // namespace switchml::engine

@@ -1,0 +1,120 @@
+// Runs one communicator's collectives in order, and ends them if it must.
+
+#ifndef SWITCHML_LIB_ENGINE_ENGINE_H_
+#define SWITCHML_LIB_ENGINE_ENGINE_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/engine/callback_thread.h"
+#include "lib/engine/driver.h"
+#include "lib/engine/job.h"
+#include "lib/support/log.h"
+
+namespace switchml::engine {
+
+// Called under the engine's lock, and never once it has stopped. The answer to
+// the first two is a call of Engine::End, which knows more than this rank can.
+struct Hooks {
+  std::function<void(uint64_t sequence, const std::string& call)> on_mismatch;
+  std::function<void(uint64_t sequence)> on_stall;
+  std::function<void(uint64_t completed, const absl::Status& cause)> on_stop;
+};
+
+// Any thread may call it. Each driver has a thread, but a caller that would
+// only wait takes the first driver's place, which saves two wake-ups.
+class Engine {
+ public:
+  struct Config {
+    int threads = 1;
+    Time timeout{0};
+    collectives::Encoding encoding = collectives::Encoding::kAuto;
+    Hooks hooks;
+    Log log;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Engine>> Start(
+      std::vector<Route> routes, Config config);
+  explicit Engine(Config config) : config_(std::move(config)) {}
+  ~Engine();
+
+  // With `will_wait`, it may do the collective's work before it returns.
+  std::shared_ptr<internal::Completion> Submit(
+      const collectives::Call& call,
+      std::unique_ptr<protocol::Operation> operation, bool will_wait);
+
+  // The session is over: collectives from `sequence` on fail with `cause`. If
+  // that is not known, those already queued get a moment to finish.
+  void End(const absl::Status& cause, std::optional<uint64_t> sequence);
+
+  // Fails everything, and returns once no buffer is in use.
+  void Stop(const absl::Status& cause);
+
+  bool idle() const;
+  Counters counters() const;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  enum class Held { kByNobody, kByThread, kByCaller };
+
+  struct Station {
+    Station(std::vector<Route> routes, Waker waker)
+        : driver(std::move(routes), std::move(waker)) {}
+
+    Driver driver;  // Its holder's, who uses it without the lock.
+    Held held = Held::kByNobody;
+    std::deque<Job*> waiting;
+    bool unfinished = false;  // The driver was let go with work in it.
+    Counters counters;
+    std::condition_variable roused;
+    std::thread thread;
+  };
+
+  void Serve(Station& station);
+  bool HasWork(const Station& station) const;
+  void Drive(Station& station, Held holder, uint64_t until, Lock& lock);
+  Time Supervise(const Driver& driver, Time now);
+  void Rouse(Station& station);
+
+  uint64_t JobsNeededBy(const collectives::Call& call) const;
+  void FinishJobs(const Station& by);
+  void Finish(const absl::Status& status);
+
+  void GiveUpAt(Time deadline, const absl::Status& cause);
+  void FailIfEnded();
+  void Fail(const absl::Status& cause);
+  void StopIfLetGo();
+
+  const Config config_;
+  CallbackThread callbacks_;
+
+  mutable std::mutex mutex_;
+  std::deque<Station> stations_;
+  std::deque<Job> jobs_;  // The unfinished ones, oldest first.
+  uint64_t completed_ = 0;
+
+  absl::Status ending_;
+  uint64_t ending_sequence_ = UINT64_MAX;
+  bool reported_ = false;
+  Time give_up_at_ = protocol::kNever;
+  absl::Status give_up_cause_;
+
+  // Failing takes two steps, since a driver may be inside a caller's buffer.
+  absl::Status cause_;
+  absl::Status failure_;  // Set once no driver is held.
+  std::condition_variable stopped_;
+};
+
+}  // namespace switchml::engine
+
+#endif  // SWITCHML_LIB_ENGINE_ENGINE_H_

@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# switchml_test(name SOURCES files... [LINK libs...])
+function(switchml_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LINK")
+  switchml_program(${name} SOURCES ${ARG_SOURCES}
+                   LINK ${ARG_LINK} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  # The limit only turns a hang into a failure; no test measures time.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(codec)
+add_subdirectory(launcher)
+add_subdirectory(bench)
+add_subdirectory(package)
+add_subdirectory(peers)
+add_subdirectory(protocol)
+add_subdirectory(api)
+add_subdirectory(backends)
+add_subdirectory(controller)
