@@ -1,0 +1,152 @@
+"""Runs compare.py on real namespaces. Nothing here asks for speed."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+
+import compare
+from errors import NoNamespacesError
+
+BUILD = Path(os.environ["BUILD_DIR"])
+TINY = "--workers 2 --size 64K --repeats 1 --seconds 0.01"
+LIMIT_SECONDS = 200  # Only turns a hang into a failure.
+
+
+def command(flags: str, build: Path = BUILD) -> list[str]:
+    return [sys.executable, "-B", compare.__file__, f"--build={build}", *flags.split()]
+
+
+def run(words: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(words, capture_output=True, text=True, timeout=LIMIT_SECONDS)
+
+
+def setUpModule() -> None:
+    done = run(command(f"{TINY} --only switchml"))
+    if done.returncode == NoNamespacesError.exit_status:
+        raise unittest.SkipTest(f"no namespaces here: {done.stderr}")
+
+
+class RealLibrariesTest(unittest.TestCase):
+    def measure(self, flags: str) -> Any:
+        done = run(command(f"{flags} --json"))
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return json.loads(done.stdout)["cases"]
+
+    def test_every_library_sums_over_the_shaped_links(self) -> None:
+        peers = [
+            name for name in ("gloo", "mpi") if (BUILD / f"bin/peer-{name}").exists()
+        ]
+        names = ["switchml", *peers]
+        (case,) = self.measure(
+            "--workers 2 --rate 400mbit --size 1M --repeats 2 --seconds 0.01"
+            f" --only {','.join(names)}"
+        )
+        self.assertEqual(list(case["results"]), names)
+        for name, result in case["results"].items():
+            with self.subTest(name):
+                self.assertEqual(len(result["runs"]), 2)
+                # Any more than the bucket's head start, and it bypassed the link.
+                self.assertLess(result["link_share"], 8 / 7)
+                if name in peers:
+                    self.assertIn(result["algorithm"], result["trials"])
+                    self.assertNotIn("failed", result["trials"].values())
+                    self.assertLessEqual(result["ratio_to_better_peer"], 1)
+
+    def test_lost_packets_are_counted_and_sent_again(self) -> None:
+        (case,) = self.measure(
+            f"{TINY} --size 256K --only switchml --loss 2 --no-offload"
+        )
+        counters = case["results"]["switchml"]["runs"][0]["counters"]
+        self.assertGreater(counters["drops"], 0)
+        self.assertGreater(counters["retransmissions"], 0)
+
+    def test_each_case_gets_a_table(self) -> None:
+        done = run(
+            command(f"{TINY} --workers 2,3 --mtu 9000 --only switchml --emulate tofino")
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for workers in (2, 3):
+            self.assertRegex(
+                done.stdout,
+                f"{workers} workers, 1 Gb/s, 64 KiB, MTU 9000\n"
+                ".*latency.*\n +SwitchML .* emulated tofino",
+            )
+
+
+class FaultsTest(unittest.TestCase):
+    """Shell scripts stand in for the programs."""
+
+    def setUp(self) -> None:
+        self.build = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        (self.build / "bin").mkdir()
+        self.command = command(f"{TINY} --only switchml", self.build)
+        self.write("switchml-controller", 'echo "listening on $2"; exec sleep 250')
+
+    def write(self, name: str, script: str) -> None:
+        program = self.build / "bin" / name
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+
+    def assert_fails(self, words: list[str], pattern: str) -> None:
+        done = run(words)
+        self.assertEqual(done.returncode, 1, done.stderr)
+        self.assertRegex(done.stderr, pattern)
+        self.assertNotIn("Traceback", done.stderr)
+
+    def test_a_missing_program_names_the_remedy(self) -> None:
+        self.assert_fails([*self.command, "--only=gloo"], "peer-gloo.*libgloo-dev")
+
+    def test_a_failed_rank_ends_the_run_with_its_words(self) -> None:
+        self.write(
+            "peer-switchml",
+            '[ "$SWITCHML_RANK" = 0 ] && exec sleep 250; echo wrong sum; exit 7',
+        )
+        self.assert_fails(self.command, "rank 1 exited with 7(?s:.*)rank 1: wrong sum")
+
+    def test_a_controller_that_cannot_start_is_reported(self) -> None:
+        self.write("peer-switchml", "exit 0")
+        self.write("switchml-controller", "echo no port >&2; exit 1")
+        self.assert_fails(self.command, "controller: no port")
+
+    def test_a_hung_run_is_stopped(self) -> None:
+        self.write("peer-switchml", "exec sleep 250")
+        self.assert_fails([*self.command, "--timeout=0.3"], "not finished after 0.3 s")
+
+    def test_sigkill_leaves_no_process_link_or_file(self) -> None:
+        def host_state() -> tuple[list[str], bool]:
+            links = sorted(path.name for path in Path("/sys/class/net").iterdir())
+            return links, any(Path("/dev/shm").glob("*/worker0"))
+
+        # The pipe reads as ended once its last writer, a daemon, has died.
+        pipe = self.build / "pipe"
+        os.mkfifo(pipe)
+        reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        self.addCleanup(os.close, reader)
+        self.write(
+            "peer-switchml",
+            f"""[ "$SWITCHML_RANK" = 0 ] &&
+                setsid sh -c 'printf x; exec sleep 250' > '{pipe}' &
+                exec sleep 250""",
+        )
+
+        def read() -> bytes:
+            self.assertTrue(select.select([reader], [], [], 60)[0])
+            return os.read(reader, 1)
+
+        before = host_state()
+        with subprocess.Popen(
+            self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as script:
+            try:
+                self.assertEqual(read(), b"x")
+                self.assertEqual(host_state(), before)
+            finally:
+                script.kill()
+        self.assertEqual(read(), b"")
+        self.assertEqual(host_state(), before)

@@ -1,0 +1,54 @@
+"""Flags become the cases that they name, or an error that names the flag."""
+
+import contextlib
+import io
+import unittest
+
+import compare
+from cases import GBIT, KIB, MIB, STANDARD_CASES, Case
+
+
+def select(flags: str) -> list[Case]:
+    return compare.select_cases(compare.make_parser().parse_args(flags.split()))
+
+
+class FlagsTest(unittest.TestCase):
+    def test_no_case_flag_selects_the_standard_cases(self) -> None:
+        self.assertEqual(select("--only gloo"), list(STANDARD_CASES))
+
+    def test_one_case_flag_selects_one_case(self) -> None:
+        self.assertEqual(select("--rate none"), [Case(4, None, 16 * MIB)])
+
+    def test_lists_are_combined(self) -> None:
+        self.assertEqual(
+            select("--workers 3 --rate 2.5gbit,100M --size 1KiB,4"),
+            [
+                Case(3, rate, size)
+                for rate in (5 * GBIT // 2, GBIT // 10)
+                for size in (KIB, 4)
+            ],
+        )
+
+    def test_network_flags_reach_every_case(self) -> None:
+        for case in select("--mtu 9000 --loss 0.5 --no-offload"):
+            self.assertIn("MTU 9000, 0.5% loss, no offload", str(case))
+
+    def test_bad_values_are_refused_by_name(self) -> None:
+        bad_values = {
+            "--workers": ["1", "65", "2.5", "4,"],
+            "--size": ["0", "6", "2G", "big"],
+            "--rate": ["1000", "0gbit", "1gbps"],
+            "--loss": ["nan", "100"],
+            "--only": ["nccl"],
+            "--repeats": ["0"],
+        }
+        for flag, values in bad_values.items():
+            for value in values:
+                with self.subTest(flag=flag, value=value):
+                    errors = io.StringIO()
+                    with (
+                        contextlib.redirect_stderr(errors),
+                        self.assertRaises(SystemExit),
+                    ):
+                        select(f"{flag} {value}")
+                    self.assertRegex(errors.getvalue(), f'{flag}: ".*" is not')

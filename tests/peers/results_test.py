@@ -1,0 +1,43 @@
+"""Known times give known figures."""
+
+import unittest
+
+import report
+from cases import GBIT, KIB, Case
+from results import Comparison, Result, Run, slowest_rank_median
+
+
+def result(library: str, *seconds: float) -> Result:
+    runs = [Run(each, 0.25, None, {}) for each in seconds]
+    return Result(library, library, "ring", runs, {})
+
+
+class ResultsTest(unittest.TestCase):
+    def test_each_sample_takes_its_own_slowest_rank(self) -> None:
+        self.assertEqual(slowest_rank_median([[5, 1, 1], [1, 4, 1], [1, 1, 2]]), 4)
+
+    def test_figures_come_from_the_median_and_the_better_peer(self) -> None:
+        ours = result("switchml", 1.0, 10.0, 1.25)
+        comparison = Comparison(
+            Case(4, GBIT, 125_000_000), [ours, result("gloo", 4), result("mpi", 2.5)]
+        )
+        row = report.figures(comparison, ours)
+        self.assertEqual((row.gbps_min, row.gbps, row.gbps_max), (0.1, 0.8, 1.0))
+        self.assertEqual(row.link_share, 0.8)
+        self.assertEqual(row.worker_cpu_seconds_per_gb, 2)
+        self.assertEqual(row.ratio_to_better_peer, 2)
+        self.assertRegex(
+            report.table(comparison),
+            r"switchml +0.800 +0.100-1.000 +80.0% +2.00 +2.00x +ring",
+        )
+
+    def test_a_loss_to_a_peer_is_shown_as_one(self) -> None:
+        ours = result("switchml", 2)
+        comparison = Comparison(Case(4, None, KIB), [ours, result("gloo", 1)])
+        self.assertEqual(comparison.ratio(ours), 0.5)
+
+    def test_a_small_case_alone_shows_latency_and_no_ratio(self) -> None:
+        comparison = Comparison(Case(8, None, KIB), [result("switchml", 160e-6)])
+        table = report.table(comparison)
+        self.assertRegex(table, r"latency, ms.*\n +switchml +0.160 ")
+        self.assertNotIn("peer", table)
