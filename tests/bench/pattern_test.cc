@@ -1,0 +1,133 @@
+// The benchmark's check accepts every right sum, and finds the wrong ones.
+
+#include "bench/pattern.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <vector>
+
+namespace switchml::bench {
+namespace {
+
+using Tensor = std::vector<Element>;
+
+constexpr size_t kCount = 1000;
+
+float AsFloat(Element bits) { return std::bit_cast<float>(bits); }
+Element AsBits(float value) { return std::bit_cast<Element>(value); }
+
+Tensor InputOf(const Pattern& pattern, int rank, size_t count = kCount) {
+  Tensor input(count);
+  pattern.Fill(rank, input);
+  return input;
+}
+
+Tensor SumOf(const Pattern& pattern, const std::vector<int>& ranks,
+             size_t count = kCount) {
+  Tensor sum(count);
+  for (const int rank : ranks) {
+    const Tensor input = InputOf(pattern, rank, count);
+    for (size_t i = 0; i < count; ++i) {
+      sum[i] = pattern.dtype == DType::kInt32
+                   ? sum[i] + input[i]
+                   : AsBits(AsFloat(sum[i]) + AsFloat(input[i]));
+    }
+  }
+  return sum;
+}
+
+std::vector<int> AllRanks(const Pattern& pattern) {
+  std::vector<int> ranks(pattern.ranks);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+// The true sum, plus `share` of fixed32's bound, rounded once.
+Tensor SumOffBy(const Pattern& pattern, double share) {
+  std::vector<double> sum(kCount,
+                          share * pattern.ranks * pattern.ranks * 0x1p-30);
+  for (const int rank : AllRanks(pattern)) {
+    const Tensor input = InputOf(pattern, rank);
+    for (size_t i = 0; i < kCount; ++i) sum[i] += AsFloat(input[i]);
+  }
+  Tensor rounded(kCount);
+  std::transform(sum.begin(), sum.end(), rounded.begin(), AsBits);
+  return rounded;
+}
+
+std::vector<Pattern> EveryKind(int ranks) {
+  return {{.dtype = DType::kInt32, .ranks = ranks},
+          {.dtype = DType::kFloat32, .ranks = ranks},
+          {.dtype = DType::kFloat32, .ranks = ranks, .allow_fixed32 = true}};
+}
+
+TEST(BenchPattern, TheSumInRankOrderIsRight) {
+  for (const int ranks : {1, 2, 3, 256}) {
+    for (const Pattern& pattern : EveryKind(ranks)) {
+      EXPECT_EQ(pattern.CountWrong(SumOf(pattern, AllRanks(pattern))), 0);
+    }
+  }
+}
+
+TEST(BenchPattern, ALostOrDoubledRankMakesEveryElementWrong) {
+  for (const Pattern& pattern : EveryKind(256)) {
+    std::vector<int> ranks = AllRanks(pattern);
+    ranks.push_back(0);
+    EXPECT_EQ(pattern.CountWrong(SumOf(pattern, ranks)), kCount);
+    ranks.resize(pattern.ranks - 1);
+    EXPECT_EQ(pattern.CountWrong(SumOf(pattern, ranks)), kCount);
+  }
+}
+
+TEST(BenchPattern, OneRankInPlaceOfAnotherIsWrong) {
+  for (const Pattern& pattern : EveryKind(3)) {
+    EXPECT_EQ(pattern.CountWrong(SumOf(pattern, {0, 1, 1})), kCount);
+  }
+}
+
+TEST(BenchPattern, AnotherSeedsSumIsWrong) {
+  for (Pattern pattern : EveryKind(3)) {
+    const Tensor stale = SumOf(pattern, AllRanks(pattern));
+    ++pattern.seed;
+    EXPECT_EQ(pattern.CountWrong(stale), kCount);
+  }
+}
+
+TEST(BenchPattern, SwappedChunksAreWrongFarIntoATensor) {
+  constexpr size_t kChunk = 256;
+  for (const Pattern& pattern : EveryKind(2)) {
+    Tensor sum = SumOf(pattern, AllRanks(pattern), 2 * kPeriod + kCount);
+    EXPECT_EQ(pattern.CountWrong(sum), 0);
+    std::swap_ranges(sum.end() - kChunk, sum.end(),
+                     sum.end() - kChunk - kChunk * kChunk);
+    EXPECT_EQ(pattern.CountWrong(sum), 2 * kChunk);
+  }
+}
+
+TEST(BenchPattern, NanIsWrong) {
+  for (const Pattern& pattern : EveryKind(2)) {
+    Tensor sum = SumOf(pattern, AllRanks(pattern));
+    sum.back() = AsBits(std::numeric_limits<float>::quiet_NaN());
+    EXPECT_EQ(pattern.CountWrong(sum), 1);
+  }
+}
+
+TEST(BenchPattern, ExactAllowsNoOtherOrderOfAddition) {
+  const Pattern pattern = {.ranks = 4};
+  EXPECT_GT(pattern.CountWrong(SumOf(pattern, {3, 2, 1, 0})), 0);
+}
+
+TEST(BenchPattern, Fixed32MayUseItsWholeBoundAndNoMore) {
+  const Pattern pattern = {.ranks = 256, .allow_fixed32 = true};
+  EXPECT_EQ(pattern.CountWrong(SumOffBy(pattern, 1)), 0);
+  EXPECT_EQ(pattern.CountWrong(SumOffBy(pattern, -1)), 0);
+  EXPECT_EQ(pattern.CountWrong(SumOffBy(pattern, 2)), kCount);
+}
+
+}  // namespace
+}  // namespace switchml::bench
