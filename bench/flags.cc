@@ -155,7 +155,8 @@ void AddAll(CLI::App& app, Flags& flags) {
 std::optional<Flags> ParseFlags(int argc, char** argv) {
   Flags flags = {.types = {kTypes.front()}, .ops = {kOps.front()}};
   CLI::App app("Times all-reduce and checks its results.", "switchml-bench");
-  app.footer("Example: switchml-run -n 4 -- switchml-bench -b 1K -e 16M -f 4");
+  app.footer(
+      "Example: switchml-run -n 4 -- switchml-bench -b 1K -e 16M -f 4\n");
   AddAll(app, flags);
   try {
     app.parse(argc, argv);
