@@ -173,7 +173,10 @@ void Session::OnStall(int rank, const v1::Stall& stall) {
 void Session::Depart(int rank, const v1::Leave* leave) {
   members_[rank].outbox = nullptr;
   --present_;
-  if (forming_) return;
+  if (forming_) {
+    log_.Debug(absl::StrCat(Describe(rank), " dropped out of ", Title()));
+    return;
+  }
 
   if (mismatch_reports_ > 0) {
     EndInMismatch();

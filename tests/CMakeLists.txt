@@ -14,6 +14,7 @@ function(switchml_test name)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(jobs)
 add_subdirectory(codec)
 add_subdirectory(launcher)
 add_subdirectory(bench)

@@ -1,0 +1,7 @@
+switchml_job_test(api_test SOURCES
+  arguments_test.cc
+  joining_test.cc
+  networks_test.cc
+  options_test.cc
+  requests_test.cc
+  sums_test.cc)

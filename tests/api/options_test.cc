@@ -1,0 +1,157 @@
+// Variables are read as people write them, and junk is named.
+
+#include <cmath>
+#include <cstdlib>
+
+#include "tests/jobs/expect.h"
+
+extern char** environ;
+
+namespace switchml::testing {
+namespace {
+
+// Reads options from these variables alone.
+Options Read(const Environment& variables) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) {
+    entries.push_back(name + "=");
+    entries.back() += value;
+  }
+  std::vector<char*> pointers(entries.size() + 1);
+  for (size_t i = 0; i < entries.size(); ++i) pointers[i] = entries[i].data();
+  struct Restore {
+    ~Restore() { environ = saved; }
+    char** saved;
+  };
+  const Restore restore = {std::exchange(environ, pointers.data())};
+  return Options::FromEnv();
+}
+
+TEST(OptionsTest, DefaultsAreThoseDocumented) {
+  const Options options = Read({});
+  EXPECT_EQ(options.controller, "127.0.0.1:50099");
+  EXPECT_EQ(options.session, "default");
+  EXPECT_EQ(options.transport, "udp");
+  EXPECT_EQ(options.encoding, "auto");
+  EXPECT_EQ(options.timeout.count(), 600);
+  EXPECT_EQ(options.threads, 1);
+}
+
+TEST(OptionsTest, BlanksAreIgnoredAndEmptyIsUnset) {
+  const Options options = Read({{"SWITCHML_RANK", ""},
+                                {"RANK", " 1\r\n"},
+                                {"SWITCHML_WORLD_SIZE", "\t4 "},
+                                {"SWITCHML_TIMEOUT", " 2.5\r"},
+                                {"SWITCHML_SESSION", " my job "},
+                                {"SWITCHML_CONTROLLER", "  "}});
+  EXPECT_EQ(options.rank, 1);
+  EXPECT_EQ(options.world_size, 4);
+  EXPECT_EQ(options.timeout.count(), 2.5);
+  EXPECT_EQ(options.session, "my job");
+  EXPECT_EQ(options.controller, "127.0.0.1:50099");
+}
+
+TEST(OptionsTest, EachLauncherYieldsToThoseThatRunInsideIt) {
+  const std::vector<std::pair<std::string, std::string>> outermost_first = {
+      {"SLURM_PROCID", "SLURM_NTASKS"},
+      {"PMI_RANK", "PMI_SIZE"},
+      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+      {"RANK", "WORLD_SIZE"},
+      {"SWITCHML_RANK", "SWITCHML_WORLD_SIZE"}};
+  Environment variables;
+  int value = 0;
+  for (const auto& [rank, size] : outermost_first) {
+    variables[rank] = std::to_string(++value);
+    variables[size] = std::to_string(value + 10);
+    EXPECT_EQ(Read(variables).rank, value) << rank;
+    EXPECT_EQ(Read(variables).world_size, value + 10) << size;
+  }
+}
+
+TEST(OptionsTest, TheSessionIsNamedAfterTheLaunchersJob) {
+  Environment variables = {
+      {"SLURM_JOB_ID", "77"}, {"SLURM_STEP_ID", "2"}, {"SLURM_PROCID", "0"}};
+  EXPECT_EQ(Read(variables).session, "77.2");
+  variables.insert({{"RANK", "3"}, {"TORCHELASTIC_RUN_ID", "none"}});
+  EXPECT_EQ(Read(variables).session, "77");
+  variables.insert({{"OMPI_COMM_WORLD_RANK", "0"}, {"PMIX_NAMESPACE", "1234"}});
+  EXPECT_EQ(Read(variables).session, "1234");
+  variables["TORCHELASTIC_RUN_ID"] = "bert";
+  EXPECT_EQ(Read(variables).session, "bert");
+  variables["SWITCHML_SESSION"] = "mine";
+  EXPECT_EQ(Read(variables).session, "mine");
+}
+
+TEST(OptionsTest, JunkIsNamedWithItsVariable) {
+  for (const auto& [name, value] :
+       std::vector<std::pair<std::string, std::string>>{
+           {"SWITCHML_RANK", "1x"},
+           {"SLURM_PROCID", "1.5"},
+           {"WORLD_SIZE", "99999999999"},
+           {"SWITCHML_THREADS", "many"},
+           {"SWITCHML_TIMEOUT", "10s"}}) {
+    const Environment variables = {{name, value}};
+    ExpectError([&] { Read(variables); }, ErrorCode::kInvalidArgument,
+                {name, "\"" + value + "\"", "; use"});
+  }
+}
+
+void ExpectRefused(const std::function<void(Options&)>& spoil,
+                   const Phrases& phrases,
+                   ErrorCode code = ErrorCode::kInvalidArgument) {
+  static const Cluster cluster;
+  Options options = cluster.OptionsOf(0, 1);
+  spoil(options);
+  ExpectError([&] { const Communicator comm(options); }, code, phrases);
+}
+
+TEST(OptionsTest, BadValuesAreRefusedWithTheGoodOnes) {
+  ExpectRefused([](Options& o) { o.rank = -1; },
+                {"SWITCHML_RANK", "switchml-run"});
+  ExpectRefused([](Options& o) { o.rank = 1; }, {"rank 1 is out of range"});
+  ExpectRefused([](Options& o) { o.rank = -2; }, {"rank -2 is out of range"});
+  ExpectRefused([](Options& o) { o.world_size = 0; }, {"SWITCHML_WORLD_SIZE"});
+  ExpectRefused([](Options& o) { o.world_size = 257; }, {"257", "1 to 256"});
+  ExpectRefused([](Options& o) { o.threads = 17; }, {"SWITCHML_THREADS", "16"});
+  ExpectRefused([](Options& o) { o.encoding = "fast\n"; },
+                {"SWITCHML_ENCODING", "\"fast\\n\"", "auto, exact or fixed32"});
+  ExpectRefused([](Options& o) { o.transport = "tcp"; },
+                {"SWITCHML_TRANSPORT", "\"tcp\"", "use udp"});
+  ExpectRefused([](Options& o) { o.log = "loud"; }, {"SWITCHML_LOG", "debug"});
+  ExpectRefused([](Options& o) { o.session.assign(129, 'x'); }, {"129", "128"});
+  ExpectRefused([](Options& o) { o.token.assign(1025, 'x'); },
+                {"SWITCHML_TOKEN"});
+  for (const double seconds : {0.0, -1.0, std::nan("")}) {
+    ExpectRefused([&](Options& o) { o.timeout = decltype(o.timeout)(seconds); },
+                  {"SWITCHML_TIMEOUT", "above 0"});
+  }
+  for (const char* address : {"", "host:", "host:65536", "[::1",
+                              "http://host:1", "host:0", "two words:1"}) {
+    ExpectRefused([&](Options& o) { o.controller = address; },
+                  {"SWITCHML_CONTROLLER"});
+  }
+}
+
+TEST(OptionsTest, WhatThisVersionLacksIsUnsupported) {
+  ExpectRefused([](Options& o) { o.transport = "rdma"; }, {"does not have"},
+                ErrorCode::kUnsupported);
+  ExpectRefused([](Options& o) { o.encoding = "fixed16"; }, {"does not have"},
+                ErrorCode::kUnsupported);
+}
+
+TEST(OptionsTest, LetterCaseAndAnEndlessTimeoutAreAccepted) {
+  const Cluster cluster;
+  std::vector<Process> job;
+  job.push_back(cluster.StartRank(0, 2, {"float:100"},
+                                  {{"SWITCHML_ENCODING", "Exact"},
+                                   {"SWITCHML_TRANSPORT", "UDP"},
+                                   {"SWITCHML_LOG", "Info"},
+                                   {"SWITCHML_TIMEOUT", "inf"}}));
+  job.push_back(
+      cluster.StartRank(1, 2, {"float:100"}, {{"SWITCHML_ENCODING", "exact"}}));
+  ExpectSuccess(job);
+  ExpectPhrases(job[0].Stderr(), {"joined session"});
+}
+
+}  // namespace
+}  // namespace switchml::testing

@@ -1,0 +1,16 @@
+switchml_library(switchml_test_jobs
+  SOURCES
+    cluster.cc cluster.h
+    expect.h
+    network.cc network.h
+    tensors.cc tensors.h
+  PUBLIC switchml::switchml switchml_test_support)
+
+switchml_program(switchml-test-rank SOURCES rank.cc LINK switchml_test_jobs)
+
+# A test of whole jobs, which needs their programs.
+function(switchml_job_test name)
+  switchml_test(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE switchml_test_jobs)
+  add_dependencies(${name} switchml-controller switchml-test-rank)
+endfunction()

@@ -1,0 +1,99 @@
+#include "tests/jobs/cluster.h"
+
+#include <future>
+#include <stdexcept>
+#include <utility>
+
+namespace switchml::testing {
+
+Cluster::Cluster(Config config)
+    : config_(std::move(config)), address_(config_.listen) {
+  Restart();
+}
+
+void Cluster::Restart() {
+  controller_.reset();
+  std::vector<std::string> flags = config_.flags;
+  flags.insert(flags.end(), {"--listen", address_});
+  controller_.emplace(Start("switchml-controller", flags));
+  if (!controller_->WaitForStdout("\n")) {
+    throw std::runtime_error("no controller: " + controller_->Stderr());
+  }
+  const std::string out = controller_->Stdout();
+  const std::string line = out.substr(0, out.find('\n'));
+  address_ = line.substr(line.rfind(' ') + 1);
+}
+
+Process Cluster::Start(const std::string& program,
+                       std::vector<std::string> arguments,
+                       Environment env) const {
+  env.insert(config_.env.begin(), config_.env.end());
+  env.emplace("SWITCHML_CONTROLLER", address_);
+  arguments.insert(arguments.begin(), ProgramPath(program));
+  return Process(
+      config_.network ? config_.network->Enter(arguments) : arguments,
+      std::move(env));
+}
+
+Process Cluster::StartRank(int rank, int size, Steps steps,
+                           Environment env) const {
+  env["SWITCHML_RANK"] = std::to_string(rank);
+  env["SWITCHML_WORLD_SIZE"] = std::to_string(size);
+  return Start("switchml-test-rank", std::move(steps), std::move(env));
+}
+
+std::vector<Process> Cluster::StartJob(int size, const Steps& steps,
+                                       const Environment& env) const {
+  std::vector<Process> ranks;
+  ranks.reserve(size);
+  for (int rank = 0; rank < size; ++rank) {
+    ranks.push_back(StartRank(rank, size, steps, env));
+  }
+  return ranks;
+}
+
+Options Cluster::OptionsOf(int rank, int size) const {
+  Options options;
+  options.controller = address_;
+  options.rank = rank;
+  options.world_size = size;
+  // Only so that a fault fails the test before the test runner kills it.
+  options.timeout = std::chrono::seconds(120);
+  return options;
+}
+
+void Cluster::RunRanks(int size, const std::function<void(Communicator&)>& body,
+                       const std::function<void(Options&)>& adjust) const {
+  std::vector<std::future<void>> ranks;
+  ranks.reserve(size);
+  for (int rank = 0; rank < size; ++rank) {
+    ranks.push_back(std::async(std::launch::async, [&, rank] {
+      Options options = OptionsOf(rank, size);
+      if (adjust) adjust(options);
+      Communicator comm(options);
+      body(comm);
+    }));
+  }
+  for (std::future<void>& rank : ranks) rank.get();
+}
+
+uint64_t Printed(const Process& rank, const std::string& name) {
+  const std::string out = rank.Stdout();
+  const size_t at = out.rfind(name + " ");
+  if (at == std::string::npos) {
+    throw std::runtime_error("the rank did not print " + name + ": " +
+                             rank.Stderr());
+  }
+  return std::stoull(out.substr(at + name.size()));
+}
+
+Error ErrorFrom(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error;
+  }
+  throw std::logic_error("no switchml::Error was thrown");
+}
+
+}  // namespace switchml::testing
