@@ -13,7 +13,8 @@ SlotTable::SlotTable(const Stripe& stripe, ReduceFunction reduce)
       reduce_(reduce),
       copies_(2 * size_t{stripe.slots}),
       results_(copies_.size() * stripe.packet_bytes()),
-      answer_(stripe.packet_bytes()) {
+      answer_(stripe.packet_bytes()),
+      last_heard_(stripe.ranks) {
   for (const uint32_t round :
        {stripe.first_round - 2, stripe.first_round - 1}) {
     for (uint32_t slot = 0; slot < stripe.slots; ++slot) {
@@ -47,6 +48,7 @@ Outcome SlotTable::Accept(Bytes packet) {
   if (!header || !Permits(*header)) return {Verdict::kRefused};
   const uint8_t* const lanes = packet.data() + kHeaderBytes;
   if ((header->flags & kProbe) != 0) return Answer(*header, kProbe, lanes);
+  last_heard_[header->rank] = ++heard_;
 
   const size_t index =
       (header->round & 1) * stripe_.slots + (header->slot - stripe_.first_slot);
@@ -191,15 +193,23 @@ Outcome SlotTable::Answer(Header header, uint8_t flags, const uint8_t* lanes) {
 }
 
 std::vector<int> SlotTable::MissingRanks() const {
-  // Emptier rounds also lack ranks that merely wait, with a full window.
-  const Copy* fullest = nullptr;
+  // Some rounds lack ranks that merely wait, with a full window or a lost
+  // packet. Those keep asking, so they are never the ones silent for longest.
+  std::vector<int> missing;
+  uint64_t earliest = UINT64_MAX;
   for (const Copy& copy : copies_) {
     if (copy.arrived == stripe_.ranks) continue;
-    if (fullest == nullptr || copy.arrived > fullest->arrived) fullest = &copy;
-  }
-  std::vector<int> missing;
-  for (int rank = 0; fullest != nullptr && rank < stripe_.ranks; ++rank) {
-    if (!fullest->seen[rank]) missing.push_back(rank);
+    std::vector<int> lacking;
+    uint64_t heard = 0;
+    for (int rank = 0; rank < stripe_.ranks; ++rank) {
+      if (copy.seen[rank]) continue;
+      lacking.push_back(rank);
+      heard = std::max(heard, last_heard_[rank]);
+    }
+    if (heard < earliest) {
+      earliest = heard;
+      missing = std::move(lacking);
+    }
   }
   return missing;
 }

@@ -42,7 +42,8 @@ class SlotTable {
 
   Outcome Accept(Bytes packet);
 
-  // The ranks that have not sent to the fullest incomplete round.
+  // The ranks that an incomplete round lacks: of all such rounds, the one whose
+  // absent ranks have been silent for longest.
   std::vector<int> MissingRanks() const;
 
   const Stripe& stripe() const { return stripe_; }
@@ -96,6 +97,10 @@ class SlotTable {
   std::vector<uint32_t> parking_of_;
 
   std::vector<uint8_t> answer_;
+
+  // Packets are numbered as they arrive, which orders the ranks' silences.
+  uint64_t heard_ = 0;
+  std::vector<uint64_t> last_heard_;
 };
 
 }  // namespace switchml::protocol
