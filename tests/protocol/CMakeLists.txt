@@ -1,0 +1,18 @@
+switchml_library(switchml_simulator
+  SOURCES
+    link.cc link.h
+    random.h
+    scenario.h
+    search.cc search.h
+    simulator.cc simulator.h
+    workload.cc workload.h
+  PUBLIC switchml_collectives switchml_protocol
+  PRIVATE switchml_aggregator switchml_backends)
+
+switchml_test(protocol_test
+  SOURCES exhaustive_test.cc packet_test.cc random_test.cc scenario_test.cc
+  LINK switchml_simulator switchml_aggregator)
+
+switchml_program(protocol_goodput SOURCES goodput.cc LINK switchml_simulator)
+set_target_properties(protocol_goodput PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
