@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# The Debian 12 packages that each script needs, and a way to get them.
+# shellcheck disable=SC2034  # The scripts that source this file use the lists.
+
+build_packages=(
+  g++ cmake ninja-build make pkg-config
+  libabsl-dev libcli11-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
+  nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+)
+test_packages=(
+  ccache libbenchmark-dev libgmock-dev libgtest-dev
+  ethtool iproute2 libgloo-dev libopenmpi-dev nftables openmpi-bin python3 util-linux
+)
+lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
+
+# Installs those of the named packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "Without apt-get, install the likes of these yourself: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing and there is no sudo. As root, run:" >&2
+      echo "  apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
+}

@@ -1,0 +1,131 @@
+// The UDP back end, over loopback.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <vector>
+
+#include "backends/udp/udp_transport.h"
+#include "lib/support/clock.h"
+
+namespace switchml::backends {
+namespace {
+
+using Packets = std::vector<std::vector<uint8_t>>;
+
+// What Linux grants an unprivileged user when rmem_max is its stock 212992.
+constexpr int kStockBufferBytes = 2 * 212992;
+
+bool Readable(int fd) {
+  pollfd watched = {fd, POLLIN, 0};
+  Poll({&watched, 1}, std::chrono::seconds(20));
+  return watched.revents != 0;
+}
+
+Packets ReceiveAll(Channel& channel, size_t count) {
+  Packets packets;
+  Inbox inbox;
+  while (packets.size() < count && Readable(channel.fd())) {
+    channel.Receive(inbox);
+    for (const Packet packet : inbox.packets) {
+      packets.emplace_back(packet.begin(), packet.end());
+    }
+  }
+  return packets;
+}
+
+void Send(Channel& channel, const Packets& packets) {
+  channel.Send(std::vector<Packet>(packets.begin(), packets.end()));
+}
+
+class UdpTest : public ::testing::Test {
+ protected:
+  struct Pair {
+    std::unique_ptr<Channel> near;
+    std::unique_ptr<Channel> far;
+  };
+
+  Pair Connect() {
+    Pair pair;
+    pair.near = *transport_->Connect(loopback_.WithPort(listener_->port()));
+    Send(*pair.near, {{1, 2, 3}});
+    EXPECT_TRUE(Readable(listener_->fd()));
+    EXPECT_EQ(listener_->Receive().value().size(), 3);
+    pair.far = *listener_->Accept();
+    return pair;
+  }
+
+  Transport& transport() { return *transport_; }
+  Address listening() const { return loopback_.WithPort(listener_->port()); }
+
+ private:
+  Address loopback_ = Address::Resolve({"127.0.0.1", 0})->front();
+  std::unique_ptr<Transport> transport_ =
+      *UdpTransport::Create(Log(), kStockBufferBytes);
+  std::unique_ptr<Listener> listener_ = *transport_->Listen(loopback_);
+};
+
+TEST_F(UdpTest, AnyMixOfSizesAndPlacesArrivesAsSent) {
+  const Pair pair = Connect();
+  constexpr std::array<size_t, 4> kSizes = {24, 280, 1000, 1472};
+  for (uint32_t seed = 0; seed < 200; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<uint8_t> memory(200 * 1500);
+    std::ranges::generate(memory, random);
+    std::vector<Packet> packets;
+    Packets expected;
+    size_t offset = 0;
+    size_t size = kSizes[seed % 4];
+    for (uint32_t count = 1 + random() % 130; count > 0; --count) {
+      if (random() % (1 + seed) == 0) size = kSizes[random() % 4];
+      offset += random() % 3 == 0 ? 8 : 0;
+      packets.emplace_back(&memory[offset], size);
+      expected.emplace_back(packets.back().begin(), packets.back().end());
+      offset += size;
+    }
+    pair.near->Send(packets);
+    ASSERT_EQ(ReceiveAll(*pair.far, expected.size()), expected)
+        << "seed " << seed;
+  }
+}
+
+TEST_F(UdpTest, AWindowOfSinglePacketsFitsStockBuffers) {
+  for (const size_t size : {24, 280, 548, 1472, 1600, 4000, 8972}) {
+    const Pair pair = Connect();
+    const uint32_t window = transport().Capacity(size);
+    EXPECT_GE(window * size, size < 280 ? 4000 : 64 << 10) << size;
+    const Packets one = {std::vector<uint8_t>(size, 7)};
+    // A reader that keeps the window full, as a stream does.
+    Inbox inbox;
+    size_t unread = 0;
+    for (int pass = 0; pass < 50; ++pass) {
+      for (; unread < window; ++unread) Send(*pair.far, one);
+      ASSERT_TRUE(Readable(pair.near->fd()));
+      pair.near->Receive(inbox);
+      unread -= inbox.packets.size();
+    }
+    EXPECT_EQ(ReceiveAll(*pair.near, unread).size(), unread) << size;
+  }
+}
+
+TEST_F(UdpTest, EachPeerOfOnePortHasItsOwnChannel) {
+  std::vector<Pair> pairs(5);
+  for (Pair& pair : pairs) pair = Connect();
+  uint8_t mark = 0;
+  for (const Pair& pair : pairs) Send(*pair.near, {{++mark}});
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    EXPECT_EQ(ReceiveAll(*pairs[i].far, 1),
+              Packets{{static_cast<uint8_t>(i + 1)}});
+  }
+}
+
+TEST_F(UdpTest, APortThatIsSharedWithChannelsStillRefusesASecondListener) {
+  const Pair pair = Connect();
+  const absl::Status status = transport().Listen(listening()).status();
+  EXPECT_NE(status.message().find("in use"), std::string::npos) << status;
+}
+
+}  // namespace
+}  // namespace switchml::backends

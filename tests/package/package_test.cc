@@ -1,0 +1,99 @@
+// The installed package serves a user's build, even after it has been moved.
+
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <sstream>
+#include <string>
+
+#include "tests/support/process.h"
+
+namespace switchml::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class PackageTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    std::filesystem::create_directories(scratch_);
+    Shell(R"("$CMAKE" --install "$BUILD" --prefix first && mv first prefix)");
+  }
+  void TearDown() override { std::filesystem::remove_all(scratch_); }
+
+  // Runs in a scratch directory, and returns what was printed.
+  std::string Shell(const std::string& command) const {
+    Process shell({"sh", "-ec", "cd \"$SCRATCH\"; " + command},
+                  {{"SCRATCH", scratch_},
+                   {"LIB", scratch_ / "prefix" / LIBDIR},
+                   {"SOURCE", SOURCE_DIR},
+                   {"BUILD", BUILD_DIR},
+                   {"CMAKE", CMAKE},
+                   {"CXX", COMPILER}});
+    EXPECT_EQ(shell.Wait(), 0) << command << "\n"
+                               << shell.Stdout() << shell.Stderr();
+    return shell.Stdout();
+  }
+
+  void ExpectHello(const std::string& program) const {
+    EXPECT_THAT(Shell("prefix/bin/switchml-run -n 3 -- " + program),
+                HasSubstr("rank 2 of 3: the sums are 6 60 600"));
+  }
+
+ private:
+  std::filesystem::path scratch_ =
+      std::filesystem::temp_directory_path() /
+      ("switchml-package-" + std::to_string(getpid()));
+};
+
+TEST_F(PackageTest, FindPackageBuildsAProgramThatRuns) {
+  Shell(R"("$CMAKE" -S "$SOURCE/tests/package/consumer" -B consumer \
+             -DCMAKE_PREFIX_PATH="$SCRATCH/prefix"
+           "$CMAKE" --build consumer)");
+  ExpectHello("consumer/consumer");
+}
+
+TEST_F(PackageTest, PkgConfigBuildsACpp17ProgramThatRuns) {
+  Shell(
+      R"(flags=$(PKG_CONFIG_PATH="$LIB/pkgconfig" pkg-config --cflags --libs switchml)
+           "$CXX" -std=c++17 -Wall -Wextra -Wpedantic -Werror -o hello \
+             "$SOURCE/examples/hello.cc" $flags -Wl,-rpath,"$LIB")");
+  ExpectHello("./hello");
+}
+
+TEST_F(PackageTest, InstalledCommandsFindTheInstalledLibrary) {
+  EXPECT_THAT(Shell("ldd prefix/bin/switchml-bench"),
+              HasSubstr("prefix/bin/../" LIBDIR "/libswitchml.so.0"));
+  EXPECT_THAT(
+      Shell(
+          "prefix/bin/switchml-run -n 2 prefix/bin/switchml-bench -b 1K -e 1K"),
+      HasSubstr("0 OK"));
+}
+
+TEST_F(PackageTest, TheLibraryIsVersionedAndExportsOnlyItsInterface) {
+  EXPECT_THAT(Shell(R"(readelf -d "$LIB/libswitchml.so")"),
+              HasSubstr("soname: [libswitchml.so.0]"));
+  const std::string symbols =
+      Shell(R"(nm -DC --defined-only "$LIB/libswitchml.so" | grep -v ' A ')");
+  EXPECT_THAT(symbols, HasSubstr("switchml::AllReduce("));
+  std::istringstream lines(symbols);
+  for (std::string line; std::getline(lines, line);) {
+    EXPECT_THAT(line, ::testing::ContainsRegex("( [TW]| for) switchml::[A-Z]"));
+    EXPECT_THAT(line, Not(::testing::ContainsRegex("absl|grpc|google|spdlog")));
+  }
+}
+
+TEST_F(PackageTest, HeadersIncludeOnlyEachOtherAndTheStandardLibrary) {
+  std::istringstream lines(Shell("grep -rh '^#include' prefix/include"));
+  int count = 0;
+  for (std::string line; std::getline(lines, line); ++count) {
+    EXPECT_THAT(line, ::testing::ContainsRegex(
+                          "^#include (<[a-z_]+>|\"switchml/[a-z_]+\\.h\")"));
+  }
+  EXPECT_GT(count, 0);
+}
+
+}  // namespace
+}  // namespace switchml::testing
