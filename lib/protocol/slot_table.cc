@@ -176,9 +176,7 @@ Outcome SlotTable::Complete(size_t index, Header header) {
 }
 
 Outcome SlotTable::RepeatResult(size_t index, const Header& header) {
-  Header result;
-  std::memcpy(&result, ResultAt(index), kHeaderBytes);
-  result = SwapBytes(result);
+  Header result = LoadHeader(ResultAt(index));
   result.rank = header.rank;
   result.tag = header.tag;
   return Answer(result, result.flags & kMismatch,

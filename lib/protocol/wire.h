@@ -61,36 +61,73 @@ static_assert(sizeof(Header) == kHeaderBytes);
 static_assert(offsetof(Header, stripe) == 4 && offsetof(Header, key) == 8 &&
               offsetof(Header, tag) == 16 && offsetof(Header, exponent) == 20);
 
-// Converts to or from the wire's big-endian order.
-inline Header SwapBytes(Header header) {
-  header.stripe = __builtin_bswap16(header.stripe);
-  header.slot = __builtin_bswap16(header.slot);
-  header.key = __builtin_bswap32(header.key);
-  header.round = __builtin_bswap32(header.round);
-  header.tag = __builtin_bswap32(header.tag);
-  header.exponent = __builtin_bswap16(header.exponent);
-  header.payload_bytes = __builtin_bswap16(header.payload_bytes);
-  return header;
+namespace wire_internal {
+
+// Fields move one by one between the packet and registers. Copying the struct
+// whole reads it back before its parts are stored, and that stalls until the
+// previous payload's stores have all reached the cache.
+inline uint16_t Swap(uint16_t value) { return __builtin_bswap16(value); }
+inline uint32_t Swap(uint32_t value) { return __builtin_bswap32(value); }
+
+template <typename T>
+T Load(const uint8_t* field) {
+  T value;
+  std::memcpy(&value, field, sizeof(value));
+  return Swap(value);
 }
+
+template <typename T>
+void Store(T value, uint8_t* field) {
+  value = Swap(value);
+  std::memcpy(field, &value, sizeof(value));
+}
+
+}  // namespace wire_internal
 
 // Returns the size of the whole packet.
 inline size_t WriteHeader(const Header& header, uint8_t* packet) {
-  const Header wire = SwapBytes(header);
-  std::memcpy(packet, &wire, kHeaderBytes);
+  using wire_internal::Store;
+  packet[offsetof(Header, version)] = header.version;
+  packet[offsetof(Header, flags)] = header.flags;
+  packet[offsetof(Header, rank)] = header.rank;
+  packet[offsetof(Header, lane_op)] = static_cast<uint8_t>(header.lane_op);
+  Store(header.stripe, packet + offsetof(Header, stripe));
+  Store(header.slot, packet + offsetof(Header, slot));
+  Store(header.key, packet + offsetof(Header, key));
+  Store(header.round, packet + offsetof(Header, round));
+  Store(header.tag, packet + offsetof(Header, tag));
+  Store(header.exponent, packet + offsetof(Header, exponent));
+  Store(header.payload_bytes, packet + offsetof(Header, payload_bytes));
   return kHeaderBytes + header.payload_bytes;
 }
 
-// Returns nothing unless `packet` is one whole packet of this version.
+// Reads kHeaderBytes, whatever they hold.
+inline Header LoadHeader(const uint8_t* packet) {
+  using wire_internal::Load;
+  return {packet[offsetof(Header, version)],
+          packet[offsetof(Header, flags)],
+          packet[offsetof(Header, rank)],
+          static_cast<LaneOp>(packet[offsetof(Header, lane_op)]),
+          Load<uint16_t>(packet + offsetof(Header, stripe)),
+          Load<uint16_t>(packet + offsetof(Header, slot)),
+          Load<uint32_t>(packet + offsetof(Header, key)),
+          Load<uint32_t>(packet + offsetof(Header, round)),
+          Load<uint32_t>(packet + offsetof(Header, tag)),
+          Load<uint16_t>(packet + offsetof(Header, exponent)),
+          Load<uint16_t>(packet + offsetof(Header, payload_bytes))};
+}
+
+// Whether `packet` is one whole packet of this version.
+inline bool IsWellFormed(Bytes packet) {
+  if (packet.size() < kHeaderBytes) return false;
+  const Header header = LoadHeader(packet.data());
+  return header.version == kVersion && header.payload_bytes % kLaneBytes == 0 &&
+         packet.size() == kHeaderBytes + header.payload_bytes;
+}
+
 inline std::optional<Header> ReadHeader(Bytes packet) {
-  if (packet.size() < kHeaderBytes) return std::nullopt;
-  Header header;
-  std::memcpy(&header, packet.data(), kHeaderBytes);
-  header = SwapBytes(header);
-  if (header.version != kVersion || header.payload_bytes % kLaneBytes != 0 ||
-      packet.size() != kHeaderBytes + header.payload_bytes) {
-    return std::nullopt;
-  }
-  return header;
+  if (!IsWellFormed(packet)) return std::nullopt;
+  return LoadHeader(packet.data());
 }
 
 inline bool IsFrom(int rank, Bytes packet) {
