@@ -11,9 +11,7 @@
 namespace switchml::protocol {
 namespace {
 
-using std::chrono_literals::operator""us;
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""s;
+using namespace std::chrono_literals;
 
 Path RandomPath(Random& random) {
   return {.latency = 1us + random.UpTo(200us),

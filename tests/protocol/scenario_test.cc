@@ -15,9 +15,7 @@
 namespace switchml::protocol {
 namespace {
 
-using std::chrono_literals::operator""us;
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""s;
+using namespace std::chrono_literals;
 
 constexpr size_t kLanes = 8;
 
@@ -138,8 +136,8 @@ TEST_F(Protocol, LateDuplicateIsNotAdded) {
   scenario.jobs = {Chunks(40)};
   scenario.ranks[2].wake_up = 20us;  // Keeps each round open for a while.
   for (Time delay = 0us; delay < 500us; delay += 5us) {
-    scenario.script = [delay](const Crossing& packet) {
-      return packet.rank == 2 ? Fate{.duplicate_after = delay} : Fate();
+    scenario.script = [delay](const Crossing& /*packet*/) {
+      return Fate{.duplicate_after = delay};
     };
     ASSERT_EQ(Simulate(scenario).failure, "") << delay.count() << " ns late";
   }

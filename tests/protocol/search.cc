@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 #include <stdexcept>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -31,7 +32,10 @@ using Ids = std::vector<int>;
 // Something that can happen to one machine. Each distinct one has a number.
 struct Event {
   enum Kind { kTimer, kCall, kPacket };
-  auto operator<=>(const Event&) const = default;
+  bool operator<(const Event& other) const {
+    return std::tie(kind, machine, bytes) <
+           std::tie(other.kind, other.machine, other.bytes);
+  }
 
   Kind kind;
   int machine;
