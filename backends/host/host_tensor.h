@@ -28,10 +28,9 @@ class HostTensor final : public Tensor {
  private:
   static constexpr size_t kElementBytes = 4;
 
-  const uint8_t* In(Range range) const {
-    return in_ + range.first * kElementBytes;
-  }
-  uint8_t* Out(Range range) const { return out_ + range.first * kElementBytes; }
+  // Both also start to fetch the memory that later ranges will need.
+  const uint8_t* In(Range range) const;
+  uint8_t* Out(Range range) const;
 
   const uint8_t* in_;
   uint8_t* out_;
