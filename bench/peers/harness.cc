@@ -80,6 +80,16 @@ Sample TakeSample(Library& library, std::span<float> tensor,
   return sample;
 }
 
+// Not getrusage(), whose peak includes that of the program before exec.
+std::int64_t PeakResidentBytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") continue;
+  std::int64_t kibibytes = 0;
+  if (!(status >> kibibytes)) throw std::runtime_error("cannot read VmHWM");
+  return kibibytes << 10;
+}
+
 void WriteReport(const std::string& folder, const Library& library,
                  const Timings& timings) {
   const std::string path =
@@ -87,6 +97,7 @@ void WriteReport(const std::string& folder, const Library& library,
   std::ofstream file(path);
   file << nlohmann::json{{"seconds_per_call", timings.seconds_per_call},
                          {"cpu_seconds_per_call", timings.cpu_seconds_per_call},
+                         {"peak_resident_bytes", PeakResidentBytes()},
                          {"counters", library.counters()}};
   if (!file.flush()) throw std::runtime_error("cannot write " + path);
 }

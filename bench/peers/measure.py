@@ -140,6 +140,8 @@ class _Bench:
                 if aggregator_cpu is None
                 else aggregator_cpu / schedule.total_calls
             ),
+            extra_bytes=max(rank["peak_resident_bytes"] for rank in ranks)
+            - self._case.size_bytes,
             counters=dict(counters),
         )
         if self._settings.verbose:

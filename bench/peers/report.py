@@ -7,6 +7,7 @@ import platform
 import statistics
 from collections.abc import Sequence
 
+from cases import MIB
 from results import Comparison, Result
 
 
@@ -23,6 +24,7 @@ class Figures:
     link_share: float | None
     worker_cpu_seconds_per_gb: float
     aggregator_cpu_seconds_per_gb: float | None
+    worker_extra_mib: float
     ratio_to_better_peer: float | None
 
 
@@ -49,6 +51,7 @@ def figures(comparison: Comparison, result: Result) -> Figures:
         aggregator_cpu_seconds_per_gb=(
             statistics.median(aggregator_cpu) / gigabytes if aggregator_cpu else None
         ),
+        worker_extra_mib=max(run.extra_bytes for run in result.runs) / MIB,
         ratio_to_better_peer=comparison.ratio(result),
     )
 
@@ -118,6 +121,7 @@ def _cells(comparison: Comparison, result: Result) -> dict[str, str]:
             "of link": _optional("{:.1%}", row.link_share),
             "CPU s/GB: worker": f"{row.worker_cpu_seconds_per_gb:.2f}",
             "aggregator": _optional("{:.2f}", row.aggregator_cpu_seconds_per_gb),
+            "extra MiB": f"{row.worker_extra_mib:.0f}",
         }
     return {
         "library": result.title,

@@ -14,6 +14,7 @@ class Run:
     seconds: float
     worker_cpu_seconds: float  # The mean over the workers.
     aggregator_cpu_seconds: float | None
+    extra_bytes: int  # Any worker's peak resident memory, less its tensor.
     counters: Mapping[str, int]  # Totals over the workers and the whole run.
 
 

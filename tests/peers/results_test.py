@@ -8,7 +8,7 @@ from results import Comparison, Result, Run, slowest_rank_median
 
 
 def result(library: str, *seconds: float) -> Result:
-    runs = [Run(each, 0.25, None, {}) for each in seconds]
+    runs = [Run(each, 0.25, None, 0, {}) for each in seconds]
     return Result(library, library, "ring", runs, {})
 
 
