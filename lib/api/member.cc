@@ -60,8 +60,9 @@ absl::StatusOr<std::vector<engine::Route>> Member::OpenRoutes(
              std::min(window, transport_->Capacity(stripe.packet_bytes())),
          .run_packets = transport_->RunPackets(stripe.packet_bytes()),
          .channel = std::move(channel)});
-    if (!engine::Probe(routes.back(),
-                       std::min(kProbeLimit, settings.application.timeout))) {
+    if (engine::Probe(routes.back(),
+                      std::min(kProbeLimit, settings.application.timeout)) <
+        stripe.packet_bytes()) {
       return Unreachable(routes.back(), aggregator);
     }
   }

@@ -3,36 +3,45 @@
 #include <algorithm>
 #include <vector>
 
+#include "lib/protocol/probe.h"
 #include "lib/support/clock.h"
 
 namespace switchml::engine {
 
-bool Probe(const Route& route, Time limit) {
+size_t Probe(const Route& route, Time limit) {
   constexpr Time kFirstPause = std::chrono::milliseconds(10);
   constexpr Time kLongestPause = std::chrono::milliseconds(200);
 
-  std::vector<uint8_t> bytes(route.stripe.packet_bytes());
-  const backends::Packet probe(
-      bytes.data(),
-      protocol::WriteProbe(route.stripe, route.rank, bytes.data()));
+  const std::vector<uint8_t> full =
+      protocol::MakeProbe(route.stripe, route.rank, route.stripe.payload_bytes);
+  const std::vector<uint8_t> bare =
+      protocol::MakeProbe(route.stripe, route.rank, 0);
+  const auto send = [&route](backends::Packet probe) {
+    route.channel->Send({&probe, 1});
+  };
   backends::Inbox inbox;
   pollfd watched = {route.channel->fd(), POLLIN, 0};
 
   const Time deadline = Now() + limit;
   Time pause = kFirstPause;
-  for (Time now = Now(), next = now; now < deadline; now = Now()) {
+  size_t longest = 0;
+  for (Time now = Now(), next = now; now < deadline && longest < full.size();
+       now = Now()) {
     if (now >= next) {
-      route.channel->Send({&probe, 1});
+      send(full);
+      // A header alone tells a narrow path from a closed one.
+      if (pause > kFirstPause) send(bare);
       next = now + pause;
       pause = std::min(2 * pause, kLongestPause);
     }
     Poll({&watched, 1}, std::min(next, deadline) - now);
     route.channel->Receive(inbox);
     for (const backends::Packet packet : inbox.packets) {
-      if (protocol::IsProbeEcho(route.stripe, packet)) return true;
+      if (!protocol::IsProbeEcho(route.stripe, packet)) continue;
+      longest = std::max(longest, packet.size());
     }
   }
-  return false;
+  return longest;
 }
 
 }  // namespace switchml::engine

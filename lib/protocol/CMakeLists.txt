@@ -3,6 +3,7 @@ switchml_library(switchml_protocol
     flight_list.h
     operation.h
     pacing.h
+    probe.h
     slot_table.cc slot_table.h
     stream.cc stream.h
     stripe.h

@@ -14,7 +14,8 @@ SlotTable::SlotTable(const Stripe& stripe, ReduceFunction reduce)
       copies_(2 * size_t{stripe.slots}),
       results_(copies_.size() * stripe.packet_bytes()),
       answer_(stripe.packet_bytes()),
-      last_heard_(stripe.ranks) {
+      last_heard_(stripe.ranks),
+      longest_probe_(stripe.ranks) {
   for (const uint32_t round :
        {stripe.first_round - 2, stripe.first_round - 1}) {
     for (uint32_t slot = 0; slot < stripe.slots; ++slot) {
@@ -47,7 +48,11 @@ Outcome SlotTable::Accept(Bytes packet) {
   const std::optional<Header> header = ReadHeader(packet);
   if (!header || !Permits(*header)) return {Verdict::kRefused};
   const uint8_t* const lanes = packet.data() + kHeaderBytes;
-  if ((header->flags & kProbe) != 0) return Answer(*header, kProbe, lanes);
+  if ((header->flags & kProbe) != 0) {
+    size_t& longest = longest_probe_[header->rank];
+    longest = std::max(longest, packet.size());
+    return Answer(*header, kProbe, lanes);
+  }
   last_heard_[header->rank] = ++heard_;
 
   const size_t index =

@@ -46,6 +46,9 @@ class SlotTable {
   // absent ranks have been silent for longest.
   std::vector<int> MissingRanks() const;
 
+  // The size of the longest probe that has come from `rank`, or zero.
+  size_t LongestProbe(int rank) const { return longest_probe_[rank]; }
+
   const Stripe& stripe() const { return stripe_; }
 
  private:
@@ -101,6 +104,7 @@ class SlotTable {
   // Packets are numbered as they arrive, which orders the ranks' silences.
   uint64_t heard_ = 0;
   std::vector<uint64_t> last_heard_;
+  std::vector<size_t> longest_probe_;
 };
 
 }  // namespace switchml::protocol

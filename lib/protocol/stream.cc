@@ -55,9 +55,11 @@ Header Stream::HeaderOf(uint32_t index, const Span& span) const {
 void Stream::Receive(Bytes packet, Time now) {
   const std::optional<Header> header = ReadHeader(packet);
   if (!header || !stripe_.Owns(*header) ||
-      (header->flags & (kReply | kProbe)) != kReply) {
+      (header->flags & kReply) == 0) {
+    ++refused_;
     return;
   }
+  if ((header->flags & kProbe) != 0) return;
   const uint32_t index = header->slot - stripe_.first_slot;
   const Slot& slot = slots_[index];
   if (header->round != slot.round || slot.state == State::kPermitted ||
@@ -273,24 +275,6 @@ size_t Stream::WriteContribution(uint32_t index, uint8_t* packet) const {
     header.exponent = span.operation->Exponent(share_.Chunk(next - span.begin));
   }
   return WriteHeader(header, packet);
-}
-
-size_t WriteProbe(const Stripe& stripe, int rank, uint8_t* packet) {
-  std::memset(packet + kHeaderBytes, 0, stripe.payload_bytes);
-  return WriteHeader(
-      {.flags = kProbe,
-       .rank = static_cast<uint8_t>(rank),
-       .stripe = stripe.id,
-       .slot = static_cast<uint16_t>(stripe.first_slot),
-       .key = stripe.key,
-       .payload_bytes = static_cast<uint16_t>(stripe.payload_bytes)},
-      packet);
-}
-
-bool IsProbeEcho(const Stripe& stripe, Bytes packet) {
-  const std::optional<Header> header = ReadHeader(packet);
-  return header && stripe.Owns(*header) && header->flags == (kReply | kProbe) &&
-         header->payload_bytes == stripe.payload_bytes;
 }
 
 }  // namespace switchml::protocol

@@ -56,6 +56,8 @@ class Stream {
   uint32_t window() const { return window_.packets(); }
   uint64_t queries() const { return queries_; }
   uint64_t retransmissions() const { return retransmissions_; }
+  // Packets that were malformed, or no reply of this stripe's.
+  uint64_t refused() const { return refused_; }
 
  private:
   enum class State : uint8_t {
@@ -140,11 +142,8 @@ class Stream {
   Time last_progress_{0};
   uint64_t queries_ = 0;
   uint64_t retransmissions_ = 0;
+  uint64_t refused_ = 0;
 };
-
-// Writes a probe as long as the stripe's longest packet, and returns its size.
-size_t WriteProbe(const Stripe& stripe, int rank, uint8_t* packet);
-bool IsProbeEcho(const Stripe& stripe, Bytes packet);
 
 }  // namespace switchml::protocol
 

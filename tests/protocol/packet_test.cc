@@ -5,6 +5,7 @@
 
 #include "aggregator/reduce.h"
 #include "gtest/gtest.h"
+#include "lib/protocol/probe.h"
 #include "lib/protocol/slot_table.h"
 #include "lib/protocol/stream.h"
 #include "lib/protocol/tag.h"
@@ -266,11 +267,15 @@ TEST_F(Slots, SwitchRefusesFloatsAndShortPayloads) {
 }
 
 TEST_F(Slots, ProbeIsEchoedAndChangesNothing) {
-  Packet probe(kStripe.packet_bytes());
-  ASSERT_EQ(WriteProbe(kStripe, 1, probe.data()), probe.size());
-  EXPECT_EQ(Send(probe), Verdict::kAnswered);
-  EXPECT_TRUE(IsProbeEcho(kStripe, reply));
-  EXPECT_FALSE(IsProbeEcho(kStripe, probe));
+  for (const uint32_t payload_bytes : {kStripe.payload_bytes, 0U}) {
+    const Packet probe = MakeProbe(kStripe, 1, payload_bytes);
+    EXPECT_EQ(Send(probe), Verdict::kAnswered);
+    EXPECT_EQ(reply.size(), kHeaderBytes + payload_bytes);
+    EXPECT_TRUE(IsProbeEcho(kStripe, reply));
+    EXPECT_FALSE(IsProbeEcho(kStripe, probe));
+  }
+  EXPECT_EQ(table.LongestProbe(0), 0);
+  EXPECT_EQ(table.LongestProbe(1), kStripe.packet_bytes());
   ExpectRoundSums(2);
 }
 
