@@ -4,5 +4,6 @@ switchml_library(switchml_aggregator
     reduce.cc reduce.h
     served_stripe.cc served_stripe.h
     shard.cc shard.h
+    traffic.h
   PUBLIC switchml_backend_interfaces switchml_protocol
   PRIVATE switchml_codec)

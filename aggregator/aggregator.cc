@@ -47,13 +47,33 @@ void Aggregator::Open(const protocol::Stripe& stripe) {
 
 std::vector<int> Aggregator::MissingRanks(uint16_t id) {
   const std::lock_guard lock(mutex_);
-  return placements_.at(id).shard->MissingRanks(id);
+  std::vector<int> missing;
+  placements_.at(id).shard->Inspect(id, [&](const protocol::SlotTable& table) {
+    missing = table.MissingRanks();
+  });
+  return missing;
+}
+
+size_t Aggregator::LongestProbe(uint16_t id, int rank) {
+  const std::lock_guard lock(mutex_);
+  size_t bytes = 0;
+  placements_.at(id).shard->Inspect(id, [&](const protocol::SlotTable& table) {
+    bytes = table.LongestProbe(rank);
+  });
+  return bytes;
 }
 
 void Aggregator::Close(uint16_t id) {
   const std::lock_guard lock(mutex_);
   placements_.at(id).shard->Close(id);
   placements_.erase(id);
+}
+
+Traffic Aggregator::traffic() {
+  const std::lock_guard lock(mutex_);
+  Traffic totals = strays_;
+  for (const auto& shard : shards_) totals += shard->traffic();
+  return totals;
 }
 
 void Aggregator::Listen() {
@@ -69,21 +89,34 @@ void Aggregator::Listen() {
   }
 }
 
-absl::Status Aggregator::Admit(backends::Packet packet) {
-  const std::optional<protocol::Header> header = protocol::ReadHeader(packet);
-  if (!header || header->flags != protocol::kProbe) return absl::OkStatus();
-
-  const std::lock_guard lock(mutex_);
+// Null unless the packet is a probe with an open stripe's key.
+Aggregator::Placement* Aggregator::PlacementOf(backends::Packet probe) {
+  const std::optional<protocol::Header> header = protocol::ReadHeader(probe);
+  if (!header || header->flags != protocol::kProbe) return nullptr;
   const auto found = placements_.find(header->stripe);
-  if (found == placements_.end()) return absl::OkStatus();
-  Placement& placement = found->second;
-  if (!placement.stripe.Owns(*header) || placement.admitted[header->rank]) {
+  return found != placements_.end() && found->second.stripe.Owns(*header)
+             ? &found->second
+             : nullptr;
+}
+
+absl::Status Aggregator::Admit(backends::Packet packet) {
+  const std::lock_guard lock(mutex_);
+  Placement* const placement = PlacementOf(packet);
+  const int rank = placement ? protocol::LoadHeader(packet.data()).rank : 0;
+  if (placement == nullptr || placement->admitted[rank]) {
+    ++strays_.packets_received;
+    strays_.bytes_received += packet.size();
+    if (placement == nullptr) {
+      strays_.CountRefused(packet);
+    } else {
+      ++strays_.duplicate;
+    }
     return absl::OkStatus();
   }
   SWITCHML_ASSIGN_OR_RETURN(auto channel, listener_->Accept());
-  SWITCHML_RETURN_IF_ERROR(placement.shard->Attach(header->stripe, header->rank,
-                                                   std::move(channel), packet));
-  placement.admitted[header->rank] = true;
+  SWITCHML_RETURN_IF_ERROR(placement->shard->Attach(
+      placement->stripe.id, rank, std::move(channel), packet));
+  placement->admitted[rank] = true;
   return absl::OkStatus();
 }
 

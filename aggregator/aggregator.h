@@ -32,10 +32,13 @@ class Aggregator {
   uint16_t port() const { return listener_->port(); }
   int threads() const { return static_cast<int>(shards_.size()); }
 
-  // The stripe's id must not be open already; the other two need an open one.
+  // The stripe's id must not be open already; the others need an open one.
   void Open(const protocol::Stripe& stripe);
   std::vector<int> MissingRanks(uint16_t id);
+  size_t LongestProbe(uint16_t id, int rank);
   void Close(uint16_t id);
+
+  Traffic traffic();
 
  private:
   struct Placement {
@@ -45,6 +48,7 @@ class Aggregator {
   };
 
   void Listen();
+  Placement* PlacementOf(backends::Packet probe);
   absl::Status Admit(backends::Packet packet);
 
   std::unique_ptr<backends::Listener> listener_;
@@ -55,6 +59,7 @@ class Aggregator {
   std::mutex mutex_;
   std::map<uint16_t, Placement> placements_;
   size_t next_shard_ = 0;
+  Traffic strays_;  // Packets that no shard saw.
 
   std::thread listening_;
 };

@@ -7,13 +7,15 @@
 namespace switchml::aggregator {
 namespace {
 
+using protocol::Verdict;
+
 // Enough to repair a lost run with one send.
 constexpr size_t kMaxAnswers = 64;
 
 }  // namespace
 
-ServedStripe::ServedStripe(const protocol::Stripe& stripe)
-    : table_(stripe, Reduce), channels_(stripe.ranks) {
+ServedStripe::ServedStripe(const protocol::Stripe& stripe, Traffic& traffic)
+    : table_(stripe, Reduce), traffic_(traffic), channels_(stripe.ranks) {
   results_.reserve(stripe.slots);
   answers_.reserve(kMaxAnswers);
   answer_memory_.reserve(kMaxAnswers * stripe.packet_bytes());
@@ -31,14 +33,32 @@ void ServedStripe::Serve(int rank, backends::Inbox& inbox) {
 
 void ServedStripe::Serve(int rank, std::span<const backends::Packet> packets) {
   backends::Channel& channel = *channels_[rank];
+  traffic_.packets_received += packets.size();
   for (const backends::Packet packet : packets) {
+    traffic_.bytes_received += packet.size();
     // A new channel may catch a packet of another rank while it is set up.
-    if (!protocol::IsFrom(rank, packet)) continue;
-    const protocol::Outcome outcome = table_.Accept(packet);
-    if (outcome.verdict == protocol::Verdict::kCompleted) {
-      results_.push_back(outcome.reply);
-    } else if (outcome.verdict == protocol::Verdict::kAnswered) {
-      KeepAnswer(outcome.reply, channel);
+    const protocol::Outcome outcome =
+        protocol::IsFrom(rank, packet) ? table_.Accept(packet)
+                                       : protocol::Outcome{Verdict::kRefused};
+    switch (outcome.verdict) {
+      case Verdict::kAdded:
+        break;
+      case Verdict::kCompleted:
+        results_.push_back(outcome.reply);
+        traffic_.bytes_sent += outcome.reply.size() * channels_.size();
+        break;
+      case Verdict::kAnswered:
+        KeepAnswer(outcome.reply, channel);
+        break;
+      case Verdict::kDuplicate:
+        ++traffic_.duplicate;
+        break;
+      case Verdict::kStale:
+        ++traffic_.stale;
+        break;
+      case Verdict::kRefused:
+        traffic_.CountRefused(packet);
+        break;
     }
   }
   SendResults();
@@ -55,6 +75,8 @@ void ServedStripe::KeepAnswer(backends::Packet answer,
 
 void ServedStripe::SendAnswers(backends::Channel& channel) {
   channel.Send(answers_);
+  traffic_.packets_sent += answers_.size();
+  traffic_.bytes_sent += answer_memory_.size();
   answers_.clear();
   answer_memory_.clear();
 }
@@ -63,6 +85,7 @@ void ServedStripe::SendResults() {
   if (results_.empty()) return;
   // A round is complete only once every rank has been attached and heard.
   for (const auto& channel : channels_) channel->Send(results_);
+  traffic_.packets_sent += results_.size() * channels_.size();
   results_.clear();
 }
 

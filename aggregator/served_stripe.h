@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "aggregator/traffic.h"
 #include "backends/transport.h"
 #include "lib/protocol/slot_table.h"
 
@@ -16,7 +17,8 @@ namespace switchml::aggregator {
 // Owned and used by one shard's thread.
 class ServedStripe {
  public:
-  explicit ServedStripe(const protocol::Stripe& stripe);
+  // It adds its packets to `traffic`, which outlives it.
+  ServedStripe(const protocol::Stripe& stripe, Traffic& traffic);
 
   void Attach(int rank, std::unique_ptr<backends::Channel> channel);
 
@@ -24,7 +26,7 @@ class ServedStripe {
   void Serve(int rank, backends::Inbox& inbox);
   void Serve(int rank, std::span<const backends::Packet> packets);
 
-  std::vector<int> MissingRanks() const { return table_.MissingRanks(); }
+  const protocol::SlotTable& table() const { return table_; }
 
  private:
   void KeepAnswer(backends::Packet answer, backends::Channel& channel);
@@ -32,6 +34,7 @@ class ServedStripe {
   void SendResults();
 
   protocol::SlotTable table_;
+  Traffic& traffic_;
   std::vector<std::unique_ptr<backends::Channel>> channels_;  // By rank.
 
   std::vector<backends::Packet> results_;  // For all ranks; they lie in table_.

@@ -45,7 +45,16 @@ Shard::~Shard() {
 }
 
 void Shard::Open(const protocol::Stripe& stripe) {
-  Call([&] { entries_.try_emplace(stripe.id, stripe); });
+  // Slots are made and freed on the caller's thread, so other jobs stream on.
+  std::map<uint16_t, Entry> made;
+  made.try_emplace(stripe.id, stripe, traffic_);
+  Call([&] { entries_.merge(made); });
+}
+
+Traffic Shard::traffic() {
+  Traffic totals;
+  Call([&] { totals = traffic_; });
+  return totals;
 }
 
 absl::Status Shard::Attach(uint16_t id, int rank,
@@ -63,20 +72,20 @@ absl::Status Shard::Attach(uint16_t id, int rank,
   return status;
 }
 
-std::vector<int> Shard::MissingRanks(uint16_t id) {
-  std::vector<int> missing;
-  Call([&] { missing = entries_.at(id).stripe.MissingRanks(); });
-  return missing;
+void Shard::Inspect(
+    uint16_t id, const std::function<void(const protocol::SlotTable&)>& look) {
+  Call([&] { look(entries_.at(id).stripe.table()); });
 }
 
 void Shard::Close(uint16_t id) {
+  decltype(entries_)::node_type closed;
   Call([&] {
     // Closing is not enough while a forked child still holds a descriptor.
     for (const Source& source : entries_.at(id).sources) {
       if (source.stripe == nullptr) continue;
       epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd, nullptr);
     }
-    entries_.erase(id);
+    closed = entries_.extract(id);
   });
 }
 

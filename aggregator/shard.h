@@ -30,13 +30,15 @@ class Shard {
   ~Shard();
 
   void Open(const protocol::Stripe& stripe);
+  Traffic traffic();
 
   // The others take the id of an open stripe. `first` came from that rank
   // before it had a channel.
   absl::Status Attach(uint16_t id, int rank,
                       std::unique_ptr<backends::Channel> channel,
                       backends::Packet first);
-  std::vector<int> MissingRanks(uint16_t id);
+  void Inspect(uint16_t id,
+               const std::function<void(const protocol::SlotTable&)>& look);
   void Close(uint16_t id);
 
  private:
@@ -47,8 +49,8 @@ class Shard {
   };
 
   struct Entry {
-    explicit Entry(const protocol::Stripe& layout)
-        : stripe(layout), sources(layout.ranks) {}
+    Entry(const protocol::Stripe& layout, Traffic& traffic)
+        : stripe(layout, traffic), sources(layout.ranks) {}
 
     ServedStripe stripe;
     std::vector<Source> sources;  // What epoll's events point to.
@@ -65,6 +67,7 @@ class Shard {
   std::vector<std::packaged_task<void()>> calls_;
 
   // The thread's own.
+  Traffic traffic_;
   std::map<uint16_t, Entry> entries_;
   backends::Inbox inbox_;
   bool stopping_ = false;

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -40,8 +41,10 @@ class Channel {
   // Replaces the inbox's packets with some that have arrived, perhaps none.
   virtual void Receive(Inbox& inbox) = 0;
 
-  // Why a packet was last lost, if this host knows. For messages only.
+  // For messages only: why a packet was last lost, if this host knows, and the
+  // address of this end.
   virtual absl::Status last_error() const = 0;
+  virtual std::string local_name() const = 0;
 };
 
 // Turns the senders of first packets into channels. Used by one thread.

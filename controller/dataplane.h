@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "aggregator/traffic.h"
 #include "lib/protocol/stripe.h"
 #include "lib/support/address.h"
 
@@ -46,7 +47,12 @@ class Dataplane {
   // The ranks that an open stripe is waiting for.
   virtual std::vector<int> MissingRanks(uint16_t id) = 0;
 
+  // The size of the longest probe that has come from `rank`, or zero.
+  virtual size_t LongestProbe(uint16_t id, int rank) = 0;
+
   virtual void Close(uint16_t id) = 0;
+
+  virtual aggregator::Traffic traffic() = 0;
 };
 
 }  // namespace switchml::controller

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <optional>
 #include <string>
 
 #include "backends/factory.h"
@@ -15,12 +16,20 @@
 #include "controller/software_dataplane.h"
 #include "lib/protocol/terms.h"
 #include "lib/support/environment.h"
+#include "lib/support/pem.h"
 #include "lib/support/status.h"
 
 namespace switchml::controller {
 namespace {
 
 constexpr int kUsageExitCode = 2;
+
+struct Flags {
+  std::string listen = "127.0.0.1:50099";
+  std::string emulate;
+  std::optional<std::string> tls_cert;
+  std::optional<std::string> tls_key;
+};
 
 // Half the processors, since ranks and the kernel's receive path need the rest.
 // Each thread costs every rank a socket, so more than a few must be asked for.
@@ -48,7 +57,26 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::Status Serve(const std::string& listen, bool emulate_tofino) {
+absl::StatusOr<Server::Config> ServerConfigOf(const Flags& flags) {
+  SWITCHML_ASSIGN_OR_RETURN(
+      const HostPort name,
+      HostPort::Parse(flags.listen, kDefaultControllerPort));
+  SWITCHML_ASSIGN_OR_RETURN(const auto addresses, Address::Resolve(name));
+  Server::Config config = {addresses.front(),
+                           Variable("SWITCHML_TOKEN").value_or("")};
+  SWITCHML_RETURN_IF_ERROR(
+      CheckLength("SWITCHML_TOKEN", config.token, protocol::kMaxTokenBytes));
+  if (!flags.tls_cert) return config;
+  SWITCHML_ASSIGN_OR_RETURN(
+      config.certificates,
+      ReadPem("--tls-cert", *flags.tls_cert, Pem::kCertificates));
+  SWITCHML_ASSIGN_OR_RETURN(
+      config.private_key,
+      ReadPem("--tls-key", *flags.tls_key, Pem::kPrivateKey));
+  return config;
+}
+
+absl::Status Serve(const Flags& flags) {
   // Before any thread starts, so that all of them inherit the mask.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -63,22 +91,18 @@ absl::Status Serve(const std::string& listen, bool emulate_tofino) {
       const Log log, Log::Create("switchml-controller",
                                  Variable("SWITCHML_LOG").value_or("info")));
   SWITCHML_ASSIGN_OR_RETURN(const int threads, ReadThreads());
-  SWITCHML_ASSIGN_OR_RETURN(const HostPort name,
-                            HostPort::Parse(listen, kDefaultControllerPort));
-  SWITCHML_ASSIGN_OR_RETURN(const auto addresses, Address::Resolve(name));
-  const Address& address = addresses.front();
-  const std::string token = Variable("SWITCHML_TOKEN").value_or("");
+  SWITCHML_ASSIGN_OR_RETURN(const Server::Config config, ServerConfigOf(flags));
+  const Address& address = config.listen;
 
   SWITCHML_ASSIGN_OR_RETURN(auto transport,
                             backends::MakeTransport("udp", log));
   SWITCHML_ASSIGN_OR_RETURN(
       const auto dataplane,
-      SoftwareDataplane::Start({address, threads, emulate_tofino},
+      SoftwareDataplane::Start({address, threads, !flags.emulate.empty()},
                                std::move(transport), log));
   Sessions sessions(*dataplane, log);
-  SWITCHML_ASSIGN_OR_RETURN(const auto server,
-                            Server::Start(address, token, sessions, log));
-  if (token.empty() && !address.IsLoopback()) {
+  SWITCHML_ASSIGN_OR_RETURN(const auto server, Server::Start(config, sessions));
+  if (config.token.empty() && !address.IsLoopback()) {
     log.Warn(
         "anyone who can reach this address can join a session; set "
         "SWITCHML_TOKEN here and on the ranks");
@@ -96,21 +120,30 @@ int Main(int argc, char** argv) {
                "switchml-controller");
   app.set_version_flag("--version", "switchml-controller " SWITCHML_VERSION);
   app.footer("Reads SWITCHML_TOKEN, SWITCHML_THREADS and SWITCHML_LOG.");
-  std::string listen = "127.0.0.1:50099";
-  app.add_option("--listen", listen,
+  Flags flags;
+  app.add_option("--listen", flags.listen,
                  "Where to serve, on TCP and UDP; port 0 picks free ones")
       ->type_name("HOST:PORT")
       ->capture_default_str();
-  std::string emulate;
-  app.add_option("--emulate", emulate, "Offer only what this switch can do")
+  app.add_option("--emulate", flags.emulate,
+                 "Offer only what this switch can do")
       ->transform(CLI::IsMember({"tofino"}, CLI::ignore_case));
+  CLI::Option* const cert =
+      app.add_option("--tls-cert", flags.tls_cert,
+                     "Serve gRPC over TLS, with this PEM certificate chain")
+          ->type_name("FILE");
+  CLI::Option* const key =
+      app.add_option("--tls-key", flags.tls_key, "Its PEM private key")
+          ->type_name("FILE");
+  cert->needs(key);
+  key->needs(cert);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageExitCode;
   }
 
-  const absl::Status status = Serve(listen, !emulate.empty());
+  const absl::Status status = Serve(flags);
   if (status.ok()) return 0;
   std::cerr << "switchml-controller: " << status.message() << "\n";
   return absl::IsInvalidArgument(status) ? kUsageExitCode : 1;

@@ -26,13 +26,18 @@ absl::StatusOr<v1::Plan> Planner::Open(const Demand& demand) {
                                           abilities.max_payload_bytes));
   plan.set_switch_lanes(abilities.switch_lanes);
 
-  const int stripes = std::max(demand.threads, abilities.parallel_stripes);
+  // One stripe is enough; more are only faster.
+  const uint32_t blocks = pool_.FairShare() / abilities.slot_block;
+  const int stripes = std::min<int>(
+      std::max(demand.threads, abilities.parallel_stripes), blocks);
   const uint32_t window = dataplane_.Window(
       protocol::kHeaderBytes + plan.payload_bytes(), demand.ranks, stripes);
-  // One stripe is enough; more are only faster.
+  const uint32_t slots = std::min(kSlotsPerWindow * window,
+                                  blocks / stripes * abilities.slot_block);
+  ++plans_;
   while (plan.stripes_size() < stripes &&
          (plan.stripes().empty() || pool_.free() > 0)) {
-    const absl::Status status = AddStripe(demand.ranks, window, plan);
+    const absl::Status status = AddStripe(demand.ranks, slots, window, plan);
     if (!status.ok()) {
       Close(plan);
       return status;
@@ -41,13 +46,16 @@ absl::StatusOr<v1::Plan> Planner::Open(const Demand& demand) {
   return plan;
 }
 
-absl::Status Planner::AddStripe(int ranks, uint32_t window, v1::Plan& plan) {
-  const std::optional<SlotRange> range = pool_.Take(kSlotsPerWindow * window);
+absl::Status Planner::AddStripe(int ranks, uint32_t slots, uint32_t window,
+                                v1::Plan& plan) {
+  const std::optional<SlotRange> range = pool_.Take(slots);
   if (!range) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "all ", dataplane_.abilities().slots, " slots of ",
-        dataplane_.abilities().name,
-        " are in use; wait for a session to end, or use another controller"));
+    const Abilities& abilities = dataplane_.abilities();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("all ", abilities.slots, " slots of ", abilities.name,
+                     " are in use by ", plans_ - 1,
+                     " sessions, and a session needs ", abilities.slot_block,
+                     "; wait for one to end, or use another controller"));
   }
   const protocol::Stripe stripe = {.id = UnusedId(),
                                    .key = random_(),
@@ -89,7 +97,14 @@ std::vector<int> Planner::MissingRanks(const v1::Plan& plan) {
   return {};
 }
 
+size_t Planner::LongestProbe(const v1::Plan& plan, uint32_t stripe, int rank) {
+  const bool planned =
+      std::ranges::count(plan.stripes(), stripe, &v1::Stripe::id) > 0;
+  return planned ? dataplane_.LongestProbe(stripe, rank) : 0;
+}
+
 void Planner::Close(const v1::Plan& plan) {
+  --plans_;
   for (const v1::Stripe& stripe : plan.stripes()) {
     dataplane_.Close(stripe.id());
     ids_.erase(stripe.id());

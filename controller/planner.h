@@ -31,16 +31,22 @@ class Planner {
 
   absl::StatusOr<v1::Plan> Open(const Demand& demand);
   std::vector<int> MissingRanks(const v1::Plan& plan);
+  // Zero also if the plan has no such stripe.
+  size_t LongestProbe(const v1::Plan& plan, uint32_t stripe, int rank);
   void Close(const v1::Plan& plan);
 
+  uint32_t free_slots() const { return pool_.free(); }
+
  private:
-  absl::Status AddStripe(int ranks, uint32_t window, v1::Plan& plan);
+  absl::Status AddStripe(int ranks, uint32_t slots, uint32_t window,
+                         v1::Plan& plan);
   uint16_t UnusedId();
 
   Dataplane& dataplane_;
   SlotPool pool_;
   std::set<uint16_t> ids_;
   uint16_t next_id_ = 0;
+  size_t plans_ = 0;  // Those that are open.
   std::random_device random_;
 };
 

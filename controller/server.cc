@@ -1,32 +1,33 @@
 #include "controller/server.h"
 
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <sys/socket.h>
 
 #include <chrono>
-#include <utility>
+#include <climits>
+#include <thread>
 
+#include "controller/attendance.h"
+#include "controller/service.h"
 #include "lib/protocol/terms.h"
 #include "lib/support/descriptor.h"
 #include "lib/support/status.h"
-#include "proto/controller.grpc.pb.h"
+#include "lib/support/tcp_sockets.h"
+#include "lib/support/thread.h"
 
 namespace switchml::controller {
 namespace {
 
-using Call = grpc::ServerReaderWriter<v1::ControllerMessage, v1::RankMessage>;
+// A rank whose host is silent for this long is gone, even if nobody waits for
+// it. It is longer than the default SWITCHML_TIMEOUT, whose error says more.
+constexpr std::chrono::minutes kSilentHostLimit(15);
 
-// Takes as long wherever the two differ.
-bool SameSecret(grpc::string_ref given, const std::string& secret) {
-  if (given.size() != secret.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < secret.size(); ++i) {
-    difference |= given.data()[i] ^ secret[i];
-  }
-  return difference == 0;
-}
+// Each call of GetStatus holds one, and gRPC refuses those beyond.
+constexpr int kMaxThreads = 64;
 
 // gRPC only logs why it cannot listen, so a plain socket asks first.
 absl::Status CheckPort(const Address& listen) {
@@ -41,100 +42,76 @@ absl::Status CheckPort(const Address& listen) {
   return SystemError("listen for TCP on " + listen.ToString(), error);
 }
 
-// Each rank's call has a thread, which sleeps in Read.
-class GrpcServer final : public Server, public v1::Controller::Service {
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(
+    const Server::Config& config) {
+  if (config.certificates.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs = {{config.private_key, config.certificates}};
+  return grpc::SslServerCredentials(options);
+}
+
+class GrpcServer final : public Server {
  public:
-  GrpcServer(std::string token, Sessions& sessions, Log log)
-      : token_(std::move(token)), sessions_(sessions), log_(std::move(log)) {}
+  GrpcServer(const std::string& token, Sessions& sessions)
+      : service_(token, sessions) {}
 
   ~GrpcServer() override {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
+    if (queue_) queue_->Shutdown();
+    if (thread_.joinable()) thread_.join();
+    server_.reset();
   }
 
-  absl::Status Listen(const Address& listen) {
-    SWITCHML_RETURN_IF_ERROR(CheckPort(listen));
+  absl::Status Listen(const Config& config) {
+    SWITCHML_RETURN_IF_ERROR(CheckPort(config.listen));
+    grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     // Otherwise a second controller could share the port, and split the ranks.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // A stopped rank answers no ping, and must be left to its peers' timeout.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX);
     builder.SetMaxReceiveMessageSize(protocol::kMaxRankMessageBytes);
-    builder.AddListeningPort(listen.ToString(),
-                             grpc::InsecureServerCredentials(), &port_);
-    builder.RegisterService(this);
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
+    builder.AddListeningPort(config.listen.ToString(), CredentialsOf(config),
+                             &port_);
+    builder.RegisterService(&service_);
+    queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
-    if (server_) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", listen.ToString(), "; choose another port"));
+    if (!server_ && !config.certificates.empty()) {
+      return absl::InvalidArgumentError(
+          "cannot serve TLS; check that both files are whole, and that "
+          "--tls-key is the key of the first certificate in --tls-cert");
+    }
+    if (!server_) {
+      return absl::UnavailableError(absl::StrCat("cannot listen on ",
+                                                 config.listen.ToString(),
+                                                 "; choose another port"));
+    }
+    for (const TcpSocket& listener : SocketsListeningOn(port())) {
+      KeepAlive(listener, kSilentHostLimit);
+    }
+    SWITCHML_ASSIGN_OR_RETURN(thread_, StartThread("switchml-ranks", [this] {
+                                ServeRanks(service_, *queue_);
+                              }));
+    return absl::OkStatus();
   }
 
   uint16_t port() const override { return static_cast<uint16_t>(port_); }
 
-  grpc::Status Attend(grpc::ServerContext* context, Call* call) override {
-    const absl::Status status = Serve(*context, *call);
-    if (status.ok()) return grpc::Status::OK;
-    log_.Info(
-        absl::StrCat("refused ", context->peer(), ": ", status.message()));
-    v1::ControllerMessage refusal;
-    refusal.mutable_ending()->set_code(static_cast<uint32_t>(status.code()));
-    refusal.mutable_ending()->set_message(std::string(status.message()));
-    call->Write(refusal);
-    return {static_cast<grpc::StatusCode>(status.code()),
-            std::string(status.message())};
-  }
-
  private:
-  absl::Status Authenticate(const grpc::ServerContext& context) const {
-    const auto& metadata = context.client_metadata();
-    const auto given = metadata.find(protocol::kTokenKey);
-    if (token_.empty() ||
-        (given != metadata.end() && SameSecret(given->second, token_))) {
-      return absl::OkStatus();
-    }
-    return absl::PermissionDeniedError(
-        "the token is missing or wrong; set SWITCHML_TOKEN to the "
-        "controller's");
-  }
-
-  absl::Status Serve(const grpc::ServerContext& context, Call& call) {
-    SWITCHML_RETURN_IF_ERROR(Authenticate(context));
-    v1::RankMessage message;
-    if (!call.Read(&message) || !message.has_join()) {
-      return absl::InvalidArgumentError(
-          "the first message was not a Join; join through libswitchml");
-    }
-    SWITCHML_ASSIGN_OR_RETURN(const Address from,
-                              Address::FromUri(context.peer()));
-    // A rank is sent at most three short messages, so a write never waits for
-    // the rank to read.
-    const auto outbox = [&call](const v1::ControllerMessage& reply) {
-      call.Write(reply);
-    };
-    SWITCHML_ASSIGN_OR_RETURN(const Seat seat,
-                              sessions_.Join(message.join(), from, outbox));
-    bool left = false;
-    while (!left && call.Read(&message)) {
-      left = message.has_leave();
-      if (!left) sessions_.Report(seat, message);
-    }
-    sessions_.Depart(seat, left ? &message.leave() : nullptr);
-    return absl::OkStatus();
-  }
-
-  std::string token_;
-  Sessions& sessions_;
-  Log log_;
+  Service service_;
   int port_ = 0;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  std::thread thread_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Address& listen,
-                                                      std::string token,
-                                                      Sessions& sessions,
-                                                      Log log) {
-  auto server =
-      std::make_unique<GrpcServer>(std::move(token), sessions, std::move(log));
-  SWITCHML_RETURN_IF_ERROR(server->Listen(listen));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
+                                                      Sessions& sessions) {
+  auto server = std::make_unique<GrpcServer>(config.token, sessions);
+  SWITCHML_RETURN_IF_ERROR(server->Listen(config));
   return server;
 }
 

@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "controller/sessions.h"
 #include "lib/support/address.h"
-#include "lib/support/log.h"
 
 namespace switchml::controller {
 
@@ -18,11 +17,16 @@ namespace switchml::controller {
 // outlive it.
 class Server {
  public:
-  // An empty `token` admits anyone.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const Address& listen,
-                                                       std::string token,
-                                                       Sessions& sessions,
-                                                       Log log);
+  struct Config {
+    Address listen;
+    std::string token;  // Empty admits anyone.
+    // In PEM. Both are empty without TLS.
+    std::string certificates = {};
+    std::string private_key = {};
+  };
+
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config,
+                                                       Sessions& sessions);
   virtual ~Server() = default;
 
   virtual uint16_t port() const = 0;

@@ -1,223 +1,269 @@
 #include "controller/session.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "controller/diagnosis.h"
+#include "controller/messages.h"
+#include "lib/protocol/terms.h"
+#include "lib/support/clock.h"
+#include "lib/support/status.h"
 
 namespace switchml::controller {
 namespace {
 
-// More ranks than this are listed by number alone.
-constexpr size_t kMaxDescribedRanks = 4;
+// A shorter wait is the ordinary skew between ranks.
+constexpr double kNotableWaitSeconds = 0.1;
 
-// Such as "rank 3" or "ranks 0-2, 5". `ranks` ascend.
-std::string RankList(const std::vector<int>& ranks) {
-  std::vector<std::string> runs;
-  for (size_t begin = 0, end = 1; begin < ranks.size(); begin = end++) {
-    while (end < ranks.size() && ranks[end] == ranks[end - 1] + 1) ++end;
-    runs.push_back(end - begin == 1
-                       ? absl::StrCat(ranks[begin])
-                       : absl::StrCat(ranks[begin], "-", ranks[end - 1]));
-  }
-  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ",
-                      absl::StrJoin(runs, ", "));
+// A message's remedy is for the ranks that fail, and an orderly end has none.
+std::string WithoutRemedy(const absl::Status& status) {
+  const std::string text = MessageOf(status);
+  return text.substr(0, text.rfind("; "));
 }
 
-v1::ControllerMessage EndingOf(const absl::Status& status,
-                               std::optional<uint64_t> sequence) {
-  v1::ControllerMessage message;
-  v1::Ending& ending = *message.mutable_ending();
-  ending.set_code(static_cast<uint32_t>(status.code()));
-  ending.set_message(std::string(status.message()));
-  if (sequence) ending.set_sequence(*sequence);
-  return message;
+v1::Report Bounded(v1::Report report) {
+  report.set_last_calls(
+      report.last_calls().substr(0, protocol::kMaxLastCallsBytes));
+  return report;
 }
 
 }  // namespace
 
-Session::Session(const v1::Join& first, Planner& planner, Log log)
-    : name_(first.session()),
+Session::Session(const v1::Join& first, Planner& planner, Log log, Time now)
+    : roster_(first.session(), static_cast<int>(first.world_size())),
       encoding_(first.encoding()),
       planner_(planner),
       log_(std::move(log)),
-      members_(first.world_size()) {}
+      created_at_(now) {}
 
 absl::Status Session::Check(const v1::Join& join) const {
   constexpr char kOrRename[] =
       ", or give each job a SWITCHML_SESSION of its own";
-  if (join.world_size() != members_.size()) {
+  const int rank = static_cast<int>(join.rank());
+  if (std::cmp_not_equal(join.world_size(), roster_.size())) {
     return absl::PermissionDeniedError(absl::StrCat(
-        "rank ", join.rank(), " has world size ", join.world_size(), ", but ",
-        Title(), " is forming with world size ", members_.size(),
+        "rank ", rank, " has world size ", join.world_size(), ", but ",
+        roster_.Title(), " is forming with world size ", roster_.size(),
         "; give all ranks the same SWITCHML_WORLD_SIZE", kOrRename));
   }
-  if (members_[join.rank()].outbox) {
+  if (roster_[rank].present()) {
     return absl::PermissionDeniedError(
-        absl::StrCat("rank ", join.rank(), " of ", Title(), " is taken by ",
-                     Describe(join.rank()),
+        absl::StrCat("rank ", rank, " of ", roster_.Title(), " is taken by ",
+                     roster_.Describe(rank),
                      "; give each process its own SWITCHML_RANK", kOrRename));
   }
   if (join.encoding() != encoding_) {
     return absl::PermissionDeniedError(absl::StrCat(
-        "rank ", join.rank(), " has encoding ", Quoted(join.encoding()),
-        ", but ", Title(), " is forming with ", Quoted(encoding_),
+        "rank ", rank, " has encoding ", Quoted(join.encoding()), ", but ",
+        roster_.Title(), " is forming with ", Quoted(encoding_),
         "; give all ranks the same SWITCHML_ENCODING"));
   }
   return absl::OkStatus();
 }
 
-absl::Status Session::Join(const v1::Join& join, Outbox outbox) {
-  if (absl::Status refusal = Check(join); !refusal.ok()) {
+absl::Status Session::Join(Member member) {
+  if (absl::Status refusal = Check(member.join); !refusal.ok()) {
     // Those who wait may be the ones at fault, and would wait in silence.
     if (!std::exchange(warned_, true)) {
-      v1::ControllerMessage message;
-      message.set_warning(
-          absl::StrCat("the controller refused a rank: ", refusal.message()));
-      Broadcast(message);
+      roster_.Broadcast(
+          WarningOf("the controller refused a rank: " + MessageOf(refusal)));
     }
     return refusal;
   }
-  members_[join.rank()] = {join, std::move(outbox), ""};
-  log_.Debug(absl::StrCat(Describe(join.rank()), " joined ", Title()));
-  if (++present_ == members_.size()) Start();
+  const int rank = static_cast<int>(member.join.rank());
+  roster_[rank] = std::move(member);
+  log_.Debug(roster_.Describe(rank) + " joined " + roster_.Title());
+  if (++present_ == roster_.size()) Start();
   return absl::OkStatus();
 }
 
 void Session::Start() {
   forming_ = false;
-  Demand demand = {.ranks = static_cast<int>(members_.size()),
-                   .max_packet_bytes = SIZE_MAX};
-  for (const Member& member : members_) {
-    demand.threads = std::max<int>(demand.threads, member.join.threads());
-    demand.max_packet_bytes = std::min<size_t>(demand.max_packet_bytes,
-                                               member.join.max_packet_bytes());
+  Demand demand = {.ranks = roster_.size(), .max_packet_bytes = SIZE_MAX};
+  for (int rank = 0; rank < roster_.size(); ++rank) {
+    const v1::Join& join = roster_[rank].join;
+    demand.threads = std::max<int>(demand.threads, join.threads());
+    demand.max_packet_bytes =
+        std::min<size_t>(demand.max_packet_bytes, join.max_packet_bytes());
   }
   const absl::StatusOr<v1::Plan> plan = planner_.Open(demand);
   if (!plan.ok()) {
-    log_.Warn(
-        absl::StrCat(Title(), " cannot start: ", plan.status().message()));
+    log_.Warn(roster_.Title() + " cannot start: " + MessageOf(plan.status()));
     End(plan.status(), 0);
     return;
   }
   plan_ = *plan;
-  log_.Info(absl::StrCat(Title(), " started: ranks ", demand.ranks,
-                         ", stripes ", plan_.stripes_size(), ", payload ",
-                         plan_.payload_bytes(), " bytes, window ",
-                         plan_.stripes(0).window(), " packets"));
+  log_.Info(absl::StrCat(roster_.Title(), " started: ranks ", demand.ranks,
+                         ", stripes ", plan->stripes_size(), ", payload ",
+                         plan->payload_bytes(), " bytes, window ",
+                         plan->stripes(0).window(), " packets"));
   v1::ControllerMessage message;
-  *message.mutable_plan() = plan_;
-  Broadcast(message);
+  *message.mutable_plan() = *plan;
+  roster_.Broadcast(message);
+}
+
+void Session::Hear(int rank, const v1::RankMessage& message, Time now) {
+  Member& member = roster_[rank];
+  if (message.has_report()) {
+    member.report = Bounded(message.report());
+    member.polled_at.reset();
+  } else if (message.has_mismatch()) {
+    OnMismatch(rank, message.mismatch());
+  } else if (message.has_stall() && forming_) {
+    OnStallWhileForming(rank, message.stall());
+  } else if (message.has_stall() && ending_.ok()) {
+    if (!inquiring()) roster_.Poll(now);
+    stalls_[rank] = message.stall();
+  } else if (message.has_probe_question()) {
+    const uint32_t stripe = message.probe_question().stripe();
+    v1::ControllerMessage answer;
+    answer.mutable_probe_answer()->set_longest_bytes(
+        plan_ ? planner_.LongestProbe(*plan_, stripe, rank) : 0);
+    member.outbox(answer);
+  }
 }
 
 void Session::OnMismatch(int rank, const v1::Mismatch& mismatch) {
-  if (forming_ || !members_[rank].call.empty()) return;
-  members_[rank].call = Escaped(mismatch.call());
+  std::string& call = roster_[rank].mismatched_call;
+  if (forming_ || !call.empty() || mismatch.call().empty()) return;
+  call = mismatch.call().substr(0, protocol::kMaxLastCallsBytes);
   mismatch_sequence_ = mismatch.sequence();
-  if (++mismatch_reports_ == members_.size()) EndInMismatch();
+  if (++mismatch_reports_ == roster_.size()) {
+    End(absl::FailedPreconditionError(Disagreement(roster_)),
+        mismatch_sequence_);
+  }
 }
 
-void Session::EndInMismatch() {
-  std::map<std::string, std::vector<int>> callers;
-  for (size_t rank = 0; rank < members_.size(); ++rank) {
-    if (members_[rank].call.empty()) continue;
-    callers[members_[rank].call].push_back(static_cast<int>(rank));
-  }
-  std::string text = absl::StrCat("the ranks of ", Title(), " disagree: ");
-  for (const auto& [call, ranks] : callers) {
-    absl::StrAppend(&text, RankList(ranks), " called ", call, "; ");
-  }
-  End(absl::FailedPreconditionError(
-          text + "all ranks must make the same calls in the same order"),
-      mismatch_sequence_);
+void Session::OnStallWhileForming(int rank, const v1::Stall& stall) {
+  const std::string text = absl::StrCat(
+      RankList(roster_.Absent()), " of ", roster_.size(), " did not join ",
+      roster_.Title(), " within ", stall.seconds(),
+      " s; start every rank with the same SWITCHML_CONTROLLER and "
+      "SWITCHML_SESSION");
+  roster_[rank].outbox(stall.warning()
+                           ? WarningOf("still waiting: " + text)
+                           : EndingOf(absl::DeadlineExceededError(
+                                          text + ", or raise SWITCHML_TIMEOUT"),
+                                      0));
 }
 
-void Session::OnStall(int rank, const v1::Stall& stall) {
-  if (forming_) {
-    std::vector<int> absent;
-    for (size_t other = 0; other < members_.size(); ++other) {
-      if (!members_[other].outbox) absent.push_back(static_cast<int>(other));
+void Session::Tick(Time now) {
+  if (inquiring() && roster_.Settled(now)) AnswerStalls();
+}
+
+void Session::AnswerStalls() {
+  const std::vector<int> missing = planner_.MissingRanks(*plan_);
+  for (const auto& [rank, stall] : std::exchange(stalls_, {})) {
+    // Its report, which came later, may show that the stall is over.
+    if (stall.warning() &&
+        roster_[rank].report.completed() > stall.sequence()) {
+      continue;
     }
-    members_[rank].outbox(EndingOf(
-        absl::DeadlineExceededError(absl::StrCat(
-            RankList(absent), " of ", members_.size(), " did not join ",
-            Title(), " within ", stall.seconds(),
-            " s; start every rank with the same SWITCHML_CONTROLLER and "
-            "SWITCHML_SESSION, or raise SWITCHML_TIMEOUT")),
-        0));
+    // If the data plane lacks nobody, its results do not reach this rank.
+    const std::string text = absl::StrCat(
+        roster_.Title(), " made no progress for ", stall.seconds(),
+        " s while waiting for ",
+        Holdup(roster_, missing.empty() ? std::vector{rank} : missing));
+    if (stall.warning()) {
+      roster_[rank].outbox(
+          WarningOf(text + "; still waiting, until SWITCHML_TIMEOUT"));
+      continue;
+    }
+    End(absl::DeadlineExceededError(
+            text + "; see what holds it up, or raise SWITCHML_TIMEOUT"),
+        0);
     return;
   }
-  if (ended_) return;
-
-  const std::vector<int> missing = planner_.MissingRanks(plan_);
-  std::string text =
-      absl::StrCat(Title(), " made no progress for ", stall.seconds(), " s");
-  if (missing.empty()) {
-    absl::StrAppend(&text, ": packets no longer pass between ", Describe(rank),
-                    " and the aggregator; check the network");
-  } else {
-    const auto describe = [this](std::string* out, int late) {
-      out->append(Describe(late));
-    };
-    absl::StrAppend(&text, " while waiting for ",
-                    missing.size() > kMaxDescribedRanks
-                        ? RankList(missing)
-                        : absl::StrJoin(missing, ", ", describe),
-                    "; see what holds it up, or raise SWITCHML_TIMEOUT");
-  }
-  End(absl::DeadlineExceededError(text), stall.sequence());
 }
 
 void Session::Depart(int rank, const v1::Leave* leave) {
-  members_[rank].outbox = nullptr;
+  roster_[rank].outbox = nullptr;
   --present_;
   if (forming_) {
-    log_.Debug(absl::StrCat(Describe(rank), " dropped out of ", Title()));
+    log_.Debug(roster_.Describe(rank) + " dropped out of " + roster_.Title());
     return;
   }
 
   if (mismatch_reports_ > 0) {
-    EndInMismatch();
-  } else if (leave == nullptr) {
-    End(absl::AbortedError(absl::StrCat(Describe(rank), " vanished from ",
-                                        Title(), "; see that rank's log")),
-        std::nullopt);
+    End(absl::FailedPreconditionError(Disagreement(roster_)),
+        mismatch_sequence_);
   } else {
-    End(absl::AbortedError(absl::StrCat(
-            Describe(rank), " left ", Title(), " after ", leave->completed(),
-            leave->completed() == 1 ? " collective" : " collectives",
-            leave->reason().empty()
-                ? "; all ranks must make the same calls"
-                : ", because: " + Escaped(leave->reason()))),
-        leave->completed());
+    End(absl::AbortedError(Departure(roster_, rank, leave)),
+        leave ? std::optional(leave->report().completed()) : std::nullopt);
   }
-  // Until now, a rank that lost its last result could still ask for it.
-  if (empty()) planner_.Close(plan_);
+  failed_ |= leave == nullptr || !leave->reason().empty();
+  if (failed_ && leave != nullptr && !leave->report().last_calls().empty()) {
+    log_.Info(absl::StrCat("last calls of ", roster_.Describe(rank), " in ",
+                           roster_.Title(), ": ",
+                           Escaped(Bounded(leave->report()).last_calls())));
+  }
+  ReleaseSlotsIfUnneeded();
 }
 
 void Session::End(const absl::Status& status,
                   std::optional<uint64_t> sequence) {
-  if (std::exchange(ended_, true)) return;
-  // A message's remedy is for ranks that fail; an orderly end has none.
-  const std::string text(status.message());
-  log_.Info(text.substr(0, text.rfind("; ")));
-  Broadcast(EndingOf(status, sequence));
+  if (!ending_.ok()) return;
+  ending_ = status;
+  failed_ |= !absl::IsAborted(status);
+  stalls_.clear();
+  log_.Info(WithoutRemedy(status));
+  roster_.Broadcast(EndingOf(status, sequence));
+  ReleaseSlotsIfUnneeded();
 }
 
-void Session::Broadcast(const v1::ControllerMessage& message) const {
-  for (const Member& member : members_) {
-    if (member.outbox) member.outbox(message);
+// A rank that lost its last result may ask for it for as long as it stays. But
+// after a timeout nothing can finish, and the rank at fault may never leave.
+void Session::ReleaseSlotsIfUnneeded() {
+  if (!plan_ || !(empty() || absl::IsDeadlineExceeded(ending_))) return;
+  planner_.Close(*plan_);
+  plan_.reset();
+}
+
+v1::SessionStatus Session::Describe(Time now) const {
+  v1::SessionStatus status;
+  status.set_name(roster_.name());
+  status.set_world_size(roster_.size());
+  status.set_age_seconds(ToSeconds(now - created_at_));
+  status.set_encoding(encoding_);
+  if (plan_) {
+    status.set_payload_bytes(plan_->payload_bytes());
+    status.set_stripes(plan_->stripes_size());
+    status.set_window(plan_->stripes(0).window());
+    for (const v1::Stripe& stripe : plan_->stripes()) {
+      status.set_slots(status.slots() + stripe.slots());
+    }
   }
-}
 
-std::string Session::Title() const { return "session " + Quoted(name_); }
+  double waited = 0;
+  for (const int rank : roster_.Present()) {
+    const Member& member = roster_[rank];
+    v1::RankStatus& entry = *status.add_ranks();
+    entry.set_rank(rank);
+    entry.set_host(member.join.host());
+    entry.set_pid(member.join.pid());
+    entry.set_address(member.address);
+    entry.set_responding(member.responding());
+    *entry.mutable_report() = member.report;
+    if (member.responding()) {
+      waited = std::max(waited, member.report.waiting_seconds());
+    }
+  }
 
-std::string Session::Describe(int rank) const {
-  const v1::Join& join = members_[rank].join;
-  return absl::StrCat("rank ", rank, " (", Escaped(join.host()), ", pid ",
-                      join.pid(), ")");
+  std::vector<int> awaited;
+  if (forming_) {
+    awaited = roster_.Absent();
+    waited = status.age_seconds();
+  } else if (!ending_.ok()) {
+    status.set_state(v1::SessionStatus::ENDING);
+    status.set_ending(WithoutRemedy(ending_));
+  } else {
+    status.set_state(v1::SessionStatus::RUNNING);
+    if (waited >= kNotableWaitSeconds) awaited = planner_.MissingRanks(*plan_);
+  }
+  for (const int rank : awaited) status.add_waiting_for(rank);
+  if (!awaited.empty()) status.set_waiting_seconds(waited);
+  return status;
 }
 
 }  // namespace switchml::controller

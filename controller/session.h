@@ -4,20 +4,18 @@
 #define SWITCHML_CONTROLLER_SESSION_H_
 
 #include <cstdint>
-#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "controller/planner.h"
+#include "controller/roster.h"
 #include "lib/support/log.h"
 #include "proto/controller.pb.h"
 
 namespace switchml::controller {
-
-// Sends to one rank, until that rank departs.
-using Outbox = std::function<void(const v1::ControllerMessage&)>;
 
 // Used by one thread at a time. The planner outlives it.
 //
@@ -27,48 +25,54 @@ using Outbox = std::function<void(const v1::ControllerMessage&)>;
 class Session {
  public:
   // Takes its name, world size and encoding from `first`.
-  Session(const v1::Join& first, Planner& planner, Log log);
+  Session(const v1::Join& first, Planner& planner, Log log, Time now);
 
   // The last rank to join starts the session.
-  absl::Status Join(const v1::Join& join, Outbox outbox);
-  void OnMismatch(int rank, const v1::Mismatch& mismatch);
-  void OnStall(int rank, const v1::Stall& stall);
+  absl::Status Join(Member member);
+  // Takes any message that may come between a Join and a Leave.
+  void Hear(int rank, const v1::RankMessage& message, Time now);
   // `leave` is null if the rank went without a word.
   void Depart(int rank, const v1::Leave* leave);
 
-  const std::string& name() const { return name_; }
+  // While ranks wait to be told why they stall, Tick must be called now and
+  // then, since a stopped rank sends nothing that would prompt the answer.
+  bool inquiring() const { return !stalls_.empty(); }
+  void Tick(Time now);
+
+  // Describe is up to date once a poll has settled.
+  void Poll(Time now) { roster_.Poll(now); }
+  bool Settled(Time now) const { return roster_.Settled(now); }
+  v1::SessionStatus Describe(Time now) const;
+
+  const std::string& name() const { return roster_.name(); }
   bool forming() const { return forming_; }
   bool empty() const { return present_ == 0; }
+  bool failed() const { return failed_; }
 
  private:
-  struct Member {
-    v1::Join join;
-    Outbox outbox;     // Empty while the rank is absent.
-    std::string call;  // What it called when the ranks disagreed.
-  };
-
   absl::Status Check(const v1::Join& join) const;
   void Start();
-  void EndInMismatch();
+  void OnMismatch(int rank, const v1::Mismatch& mismatch);
+  void OnStallWhileForming(int rank, const v1::Stall& stall);
+  void AnswerStalls();
   void End(const absl::Status& status, std::optional<uint64_t> sequence);
-  void Broadcast(const v1::ControllerMessage& message) const;
+  void ReleaseSlotsIfUnneeded();
 
-  std::string Title() const;
-  std::string Describe(int rank) const;
-
-  std::string name_;
+  Roster roster_;
   std::string encoding_;
   Planner& planner_;
   Log log_;
+  Time created_at_;
 
-  std::vector<Member> members_;  // By rank.
-  size_t present_ = 0;
+  int present_ = 0;
   bool forming_ = true;
   bool warned_ = false;
-  bool ended_ = false;
-  v1::Plan plan_;
+  bool failed_ = false;
+  std::optional<v1::Plan> plan_;  // While it holds slots.
+  absl::Status ending_;
 
-  size_t mismatch_reports_ = 0;
+  std::map<int, v1::Stall> stalls_;  // By rank; they wait for a poll to settle.
+  int mismatch_reports_ = 0;
   uint64_t mismatch_sequence_ = 0;
 };
 

@@ -4,12 +4,32 @@
 #include <utility>
 
 #include "lib/protocol/terms.h"
+#include "lib/support/clock.h"
 #include "lib/support/status.h"
 
 namespace switchml::controller {
+namespace {
+
+v1::Traffic MessageFrom(const aggregator::Traffic& traffic) {
+  v1::Traffic message;
+  message.set_packets_received(traffic.packets_received);
+  message.set_bytes_received(traffic.bytes_received);
+  message.set_packets_sent(traffic.packets_sent);
+  message.set_bytes_sent(traffic.bytes_sent);
+  message.set_dropped_malformed(traffic.malformed);
+  message.set_dropped_foreign(traffic.foreign);
+  message.set_dropped_stale(traffic.stale);
+  message.set_dropped_duplicate(traffic.duplicate);
+  return message;
+}
+
+}  // namespace
 
 Sessions::Sessions(Dataplane& dataplane, Log log)
-    : dataplane_(dataplane), log_(std::move(log)), planner_(dataplane) {}
+    : dataplane_(dataplane),
+      log_(std::move(log)),
+      started_at_(Now()),
+      planner_(dataplane) {}
 
 absl::Status Sessions::Check(const v1::Join& join) const {
   const Abilities& abilities = dataplane_.abilities();
@@ -21,10 +41,12 @@ absl::Status Sessions::Check(const v1::Join& join) const {
   }
   if (join.rank() >= join.world_size() || join.threads() < 1 ||
       join.threads() > protocol::kMaxThreads ||
-      join.session().size() > protocol::kMaxSessionBytes) {
+      join.session().size() > protocol::kMaxSessionBytes ||
+      join.encoding().size() > protocol::kMaxSessionBytes ||
+      join.host().size() > protocol::kMaxHostBytes) {
     return absl::InvalidArgumentError(
-        "the rank, thread count or session name is out of range; join through "
-        "libswitchml, which explains the limits");
+        "the rank, the thread count or a name's length is out of range; join "
+        "through libswitchml, which explains the limits");
   }
   if (join.world_size() > static_cast<uint32_t>(abilities.max_ranks)) {
     return absl::PermissionDeniedError(absl::StrCat(
@@ -41,6 +63,20 @@ absl::Status Sessions::Check(const v1::Join& join) const {
   return absl::OkStatus();
 }
 
+absl::Status Sessions::CheckRoom(const v1::Join& join) const {
+  const auto full = [](size_t limit, const char* what) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the controller has ", limit, " ", what,
+                     ", which is its limit; wait for a job to end, or use "
+                     "another controller"));
+  };
+  if (seats_ == kMaxSeats) return full(kMaxSeats, "ranks");
+  if (sessions_.size() == kMaxSessions && !forming_.contains(join.session())) {
+    return full(kMaxSessions, "sessions");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Seat> Sessions::Join(v1::Join join, const Address& from,
                                     Outbox outbox) {
   const std::lock_guard lock(mutex_);
@@ -49,29 +85,88 @@ absl::StatusOr<Seat> Sessions::Join(v1::Join join, const Address& from,
   join.set_max_packet_bytes(
       std::min<size_t>(join.max_packet_bytes(), way_back));
   SWITCHML_RETURN_IF_ERROR(Check(join));
+  SWITCHML_RETURN_IF_ERROR(CheckRoom(join));
 
-  std::shared_ptr<Session>& entry = forming_[join.session()];
-  if (!entry) entry = std::make_shared<Session>(join, planner_, log_);
-  const Seat seat = {entry, static_cast<int>(join.rank())};
-  SWITCHML_RETURN_IF_ERROR(seat.session->Join(join, std::move(outbox)));
-  if (!seat.session->forming()) forming_.erase(join.session());
+  const auto [named, is_new] = forming_.try_emplace(join.session(), next_id_);
+  if (is_new) sessions_.try_emplace(next_id_++, join, planner_, log_, Now());
+  const Seat seat = {named->second, static_cast<int>(join.rank())};
+  Session& session = sessions_.at(seat.session);
+  SWITCHML_RETURN_IF_ERROR(
+      session.Join({std::move(join), from.ToString(), std::move(outbox)}));
+  ++seats_;
+  if (!session.forming()) {
+    forming_.erase(named);
+    ++sessions_started_;
+  }
   return seat;
 }
 
-void Sessions::Report(const Seat& seat, const v1::RankMessage& message) {
+void Sessions::Hear(const Seat& seat, const v1::RankMessage& message) {
   const std::lock_guard lock(mutex_);
-  if (message.has_mismatch()) {
-    seat.session->OnMismatch(seat.rank, message.mismatch());
-  } else if (message.has_stall()) {
-    seat.session->OnStall(seat.rank, message.stall());
-  }
+  Session& session = sessions_.at(seat.session);
+  session.Hear(seat.rank, message, Now());
+  if (session.inquiring()) inquiring_.insert(seat.session);
+  if (message.has_report()) heard_.notify_all();
 }
 
 void Sessions::Depart(const Seat& seat, const v1::Leave* leave) {
   const std::lock_guard lock(mutex_);
-  Session& session = *seat.session;
+  Session& session = sessions_.at(seat.session);
   session.Depart(seat.rank, leave);
-  if (session.forming() && session.empty()) forming_.erase(session.name());
+  --seats_;
+  heard_.notify_all();
+  if (!session.empty()) return;
+  if (session.forming()) forming_.erase(session.name());
+  if (session.failed()) ++sessions_failed_;
+  inquiring_.erase(seat.session);
+  sessions_.erase(seat.session);
+}
+
+void Sessions::NoteRefusal(const std::string& peer,
+                           const absl::Status& reason) {
+  log_.Info(absl::StrCat("refused ", peer, ": ", reason.message()));
+  const std::lock_guard lock(mutex_);
+  ++ranks_refused_;
+}
+
+bool Sessions::Tick() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(inquiring_, [this](uint64_t id) {
+    Session& session = sessions_.at(id);
+    session.Tick(Now());
+    return !session.inquiring();
+  });
+  return !inquiring_.empty();
+}
+
+v1::ControllerStatus Sessions::Describe() {
+  std::unique_lock lock(mutex_);
+  for (auto& [id, session] : sessions_) session.Poll(Now());
+  heard_.wait_for(lock, kPollPatience, [this] {
+    return std::ranges::all_of(sessions_, [now = Now()](const auto& entry) {
+      return entry.second.Settled(now);
+    });
+  });
+
+  const Time now = Now();
+  v1::ControllerStatus status;
+  status.set_version(SWITCHML_VERSION);
+  status.set_wire_version(protocol::kVersion);
+  status.set_dataplane(dataplane_.abilities().name);
+  status.set_uptime_seconds(ToSeconds(now - started_at_));
+  status.set_slots(dataplane_.abilities().slots);
+  status.set_free_slots(planner_.free_slots());
+  uint64_t failed = sessions_failed_;
+  for (const auto& [id, session] : sessions_) {
+    v1::SessionStatus& entry = *status.add_sessions() = session.Describe(now);
+    entry.set_id(id);
+    if (session.failed()) ++failed;
+  }
+  status.set_sessions_started(sessions_started_);
+  status.set_sessions_failed(failed);
+  status.set_ranks_refused(ranks_refused_);
+  *status.mutable_traffic() = MessageFrom(dataplane_.traffic());
+  return status;
 }
 
 }  // namespace switchml::controller

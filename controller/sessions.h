@@ -3,9 +3,11 @@
 #ifndef SWITCHML_CONTROLLER_SESSIONS_H_
 #define SWITCHML_CONTROLLER_SESSIONS_H_
 
+#include <condition_variable>
+#include <cstdint>
 #include <map>
-#include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -17,9 +19,12 @@
 
 namespace switchml::controller {
 
+inline constexpr size_t kMaxSessions = 1024;  // Forming ones too.
+inline constexpr size_t kMaxSeats = 4096;     // Ranks of all sessions together.
+
 // One rank's place in a session.
 struct Seat {
-  std::shared_ptr<Session> session;
+  uint64_t session = 0;
   int rank = 0;
 };
 
@@ -30,19 +35,40 @@ class Sessions {
 
   // Each seat must be given back with Depart, and `outbox` must work till then.
   absl::StatusOr<Seat> Join(v1::Join join, const Address& from, Outbox outbox);
-  void Report(const Seat& seat, const v1::RankMessage& message);
+  void Hear(const Seat& seat, const v1::RankMessage& message);
   void Depart(const Seat& seat, const v1::Leave* leave);
+
+  // Counts and logs a rank that was turned away, here or before it got here.
+  void NoteRefusal(const std::string& peer, const absl::Status& reason);
+
+  // Returns whether it needs calling again soon, even if nothing happens.
+  bool Tick();
+
+  // Waits up to kPollPatience for the ranks' reports, so the thread that
+  // delivers those must not call it.
+  v1::ControllerStatus Describe();
 
  private:
   absl::Status Check(const v1::Join& join) const;
+  absl::Status CheckRoom(const v1::Join& join) const;
 
   Dataplane& dataplane_;
   Log log_;
+  const Time started_at_;
 
   std::mutex mutex_;
+  std::condition_variable heard_;
   Planner planner_;
+  std::map<uint64_t, Session> sessions_;  // By id.
   // A name is free again once its session has started.
-  std::map<std::string, std::shared_ptr<Session>> forming_;
+  std::map<std::string, uint64_t> forming_;
+  std::set<uint64_t> inquiring_;
+  size_t seats_ = 0;
+  uint64_t next_id_ = 1;
+
+  uint64_t sessions_started_ = 0;
+  uint64_t sessions_failed_ = 0;  // Of those that are gone.
+  uint64_t ranks_refused_ = 0;
 };
 
 }  // namespace switchml::controller

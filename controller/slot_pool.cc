@@ -6,13 +6,19 @@
 namespace switchml::controller {
 
 SlotPool::SlotPool(uint32_t slots, uint32_t block)
-    : block_(block), free_(slots), gaps_{{0, slots}} {}
+    : slots_(slots), block_(block), free_(slots), gaps_{{0, slots}} {}
+
+uint32_t SlotPool::FairShare() const {
+  uint32_t share = slots_ / 16;
+  for (uint32_t rest = slots_ / 2; free_ <= rest && rest > 0; rest /= 2) {
+    share /= 4;
+  }
+  return std::max(share / block_, 1U) * block_;
+}
 
 std::optional<SlotRange> SlotPool::Take(uint32_t wanted) {
   if (gaps_.empty()) return std::nullopt;
-  const uint32_t blocks =
-      std::min((wanted + block_ - 1) / block_, free_ / block_ / 2);
-  const uint32_t count = std::max(blocks, 1U) * block_;
+  const uint32_t count = std::max((wanted + block_ - 1) / block_, 1U) * block_;
 
   // The first gap that is long enough, else the longest.
   const auto gap = std::ranges::max_element(

@@ -22,14 +22,20 @@ class SlotPool {
   // `slots` is a multiple of `block`, and so is every range.
   SlotPool(uint32_t slots, uint32_t block);
 
-  // Gives `wanted` slots if it can, but leaves half of what is free for later
-  // callers, down to a last block. Nothing means that the pool is empty.
+  // The most that a new session may take. Slots cannot be taken back, so it
+  // leaves room for later sessions: the pool's first half makes 8 equal shares,
+  // the next quarter 16, the next eighth 32, and so on down to single blocks.
+  uint32_t FairShare() const;
+
+  // Gives `wanted` slots, rounded up to a block, or else the longest free
+  // range. Nothing means that the pool is empty.
   std::optional<SlotRange> Take(uint32_t wanted);
   void Return(SlotRange range);
 
   uint32_t free() const { return free_; }
 
  private:
+  uint32_t slots_;
   uint32_t block_;
   uint32_t free_;
   std::map<uint32_t, uint32_t> gaps_;  // From first slot to count.

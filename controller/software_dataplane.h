@@ -37,7 +37,11 @@ class SoftwareDataplane final : public Dataplane {
   std::vector<int> MissingRanks(uint16_t id) override {
     return aggregator_->MissingRanks(id);
   }
+  size_t LongestProbe(uint16_t id, int rank) override {
+    return aggregator_->LongestProbe(id, rank);
+  }
   void Close(uint16_t id) override { aggregator_->Close(id); }
+  aggregator::Traffic traffic() override { return aggregator_->traffic(); }
 
  private:
   Abilities abilities_;

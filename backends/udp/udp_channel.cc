@@ -187,4 +187,8 @@ absl::Status UdpChannel::last_error() const {
   return absl::UnavailableError(std::generic_category().message(last_errno_));
 }
 
+std::string UdpChannel::local_name() const {
+  return LocalAddress(socket_).ToString();
+}
+
 }  // namespace switchml::backends

@@ -33,6 +33,7 @@ class UdpChannel final : public Channel {
   void Send(std::span<const Packet> packets) override;
   void Receive(Inbox& inbox) override;
   absl::Status last_error() const override;
+  std::string local_name() const override;
 
  private:
   // Makes one system call, and returns how many packets it disposed of.

@@ -15,7 +15,8 @@ namespace {
 
 template <typename SocketAddress>
 Address AddressOf(const SocketAddress& address) {
-  return Address(reinterpret_cast<const sockaddr*>(&address));
+  Address converted(reinterpret_cast<const sockaddr*>(&address));
+  return converted;
 }
 
 absl::Status Bind(const Descriptor& socket, const Address& local) {
@@ -76,13 +77,9 @@ absl::StatusOr<std::unique_ptr<Listener>> UdpListener::Create(
 
   // Only now, so that binding failed if anything else had the port.
   SetOption(*socket, SOL_SOCKET, SO_REUSEPORT, 1);
-  sockaddr_in6 bound = {};
-  socklen_t size = sizeof(bound);
-  if (getsockname(socket->get(), reinterpret_cast<sockaddr*>(&bound), &size)) {
-    return SystemError("read a socket's port");
-  }
-  return std::make_unique<UdpListener>(
-      *std::move(socket), AddressOf(bound).port(), std::move(context));
+  const uint16_t port = LocalAddress(*socket).port();
+  return std::make_unique<UdpListener>(*std::move(socket), port,
+                                       std::move(context));
 }
 
 UdpListener::UdpListener(Descriptor socket, uint16_t port,

@@ -26,6 +26,7 @@ struct Counters {
   std::uint64_t bytes_received = 0;
   std::uint64_t queries = 0;          // Questions about an overdue result.
   std::uint64_t retransmissions = 0;  // Packets sent again after a loss.
+  std::uint64_t packets_dropped = 0;  // Received, but malformed or foreign.
 };
 
 // Any thread may call a communicator, but all ranks must start their

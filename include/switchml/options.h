@@ -58,6 +58,10 @@ struct Options {
   // SWITCHML_TOKEN: the controller's secret, if it has one.
   std::string token;
 
+  // SWITCHML_TLS_CA: a PEM file with the signer of the controller's
+  // certificate. With it, the controller is called over TLS.
+  std::string tls_ca;
+
  private:
   SWITCHML_API void ReadEnv();
 };

@@ -6,6 +6,7 @@ set(sources
   member.cc member.h
   options.cc
   request.cc
+  routes.cc routes.h
   settings.cc settings.h)
 
 add_library(switchml SHARED ${sources})

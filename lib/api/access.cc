@@ -1,6 +1,6 @@
 #include "lib/api/access.h"
 
-#include <string>
+#include "lib/support/status.h"
 
 namespace switchml::internal {
 namespace {
@@ -48,7 +48,7 @@ Request Access::RequestOf(std::shared_ptr<Completion> completion) {
 }
 
 Error ErrorOf(const absl::Status& status) {
-  return {CodeOf(status.code()), std::string(status.message())};
+  return {CodeOf(status.code()), MessageOf(status)};
 }
 
 }  // namespace switchml::internal

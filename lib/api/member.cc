@@ -1,32 +1,13 @@
 #include "lib/api/member.h"
 
-#include <algorithm>
-#include <chrono>
 #include <string>
 #include <utility>
 
 #include "backends/factory.h"
-#include "lib/engine/probe.h"
+#include "lib/api/routes.h"
 #include "lib/support/status.h"
 
 namespace switchml::internal {
-namespace {
-
-// The controller has just answered, so a longer silence is not mere delay.
-constexpr engine::Time kProbeLimit = std::chrono::seconds(10);
-
-absl::Status Unreachable(const engine::Route& route,
-                         const Address& aggregator) {
-  const absl::Status error = route.channel->last_error();
-  return absl::UnavailableError(absl::StrCat(
-      "the controller answers, but the aggregator at ", aggregator.ToString(),
-      " does not echo UDP packets of ", route.stripe.packet_bytes(), " bytes",
-      error.ok() ? "" : absl::StrCat(" (", error.message(), ")"),
-      "; let UDP through the firewalls on that port, and check the path's "
-      "MTU"));
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Member>> Member::Join(const Options& options) {
   SWITCHML_ASSIGN_OR_RETURN(const Settings settings, Settings::From(options));
@@ -39,38 +20,15 @@ absl::StatusOr<std::unique_ptr<Member>> Member::Join(const Options& options) {
       control::ControllerClient::Join(settings.application, *member->transport_,
                                       settings.log));
   if (absl::Status status = member->StartEngine(settings); !status.ok()) {
-    member->client_->Leave(0, std::string(status.message()));
+    member->client_->Leave({}, MessageOf(status));
     return status;
   }
   return member;
 }
 
-absl::StatusOr<std::vector<engine::Route>> Member::OpenRoutes(
-    const Settings& settings) {
-  const std::vector<control::Assignment>& assignments = client_->assignments();
-  std::vector<engine::Route> routes;
-  for (const auto& [stripe, window, aggregator] : assignments) {
-    SWITCHML_ASSIGN_OR_RETURN(auto channel, transport_->Connect(aggregator));
-    routes.push_back(
-        {.stripe = stripe,
-         .share = {static_cast<uint32_t>(routes.size()),
-                   static_cast<uint32_t>(assignments.size())},
-         .rank = settings.application.rank,
-         .window =
-             std::min(window, transport_->Capacity(stripe.packet_bytes())),
-         .run_packets = transport_->RunPackets(stripe.packet_bytes()),
-         .channel = std::move(channel)});
-    if (engine::Probe(routes.back(),
-                      std::min(kProbeLimit, settings.application.timeout)) <
-        stripe.packet_bytes()) {
-      return Unreachable(routes.back(), aggregator);
-    }
-  }
-  return routes;
-}
-
 absl::Status Member::StartEngine(const Settings& settings) {
-  SWITCHML_ASSIGN_OR_RETURN(auto routes, OpenRoutes(settings));
+  SWITCHML_ASSIGN_OR_RETURN(
+      auto routes, OpenRoutes(settings.application, *client_, *transport_));
   const protocol::Stripe& stripe = routes.front().stripe;
   layout_ = {.rank = settings.application.rank,
              .ranks = stripe.ranks,
@@ -90,11 +48,14 @@ absl::Status Member::StartEngine(const Settings& settings) {
           [&client](uint64_t sequence, const std::string& call) {
             client.ReportMismatch(sequence, call);
           },
-      .on_stall =
-          [&client](uint64_t sequence) { client.ReportStall(sequence); },
+      .on_long_wait =
+          [&client](uint64_t sequence) { client.ReportLongWait(sequence); },
+      .on_timeout =
+          [&client](uint64_t sequence) { client.ReportTimeout(sequence); },
       .on_stop =
-          [&client](uint64_t completed, const absl::Status& cause) {
-            client.Leave(completed, std::string(cause.message()));
+          [&client](const collectives::Progress& progress,
+                    const absl::Status& cause) {
+            client.Leave(progress, MessageOf(cause));
           }};
   SWITCHML_ASSIGN_OR_RETURN(
       engine_, engine::Engine::Start(std::move(routes),
@@ -103,15 +64,18 @@ absl::Status Member::StartEngine(const Settings& settings) {
                                       .encoding = settings.encoding,
                                       .hooks = std::move(hooks),
                                       .log = settings.log}));
-  client.Watch([&engine = *engine_](const control::Ending& ending) {
-    engine.End(ending.cause, ending.sequence);
-  });
+  engine::Engine& engine = *engine_;
+  client.Watch({.on_ending =
+                    [&engine](const control::Ending& ending) {
+                      engine.End(ending.cause, ending.sequence);
+                    },
+                .progress = [&engine] { return engine.progress(); }});
   return absl::OkStatus();
 }
 
 Member::~Member() {
   if (engine_ == nullptr) return;
-  if (engine_->idle()) client_->Leave(engine_->counters().collectives, "");
+  if (engine_->idle()) client_->Leave(engine_->progress(), "");
   engine_->Stop(absl::CancelledError(
       "the communicator was destroyed with collectives in flight; wait for "
       "them first"));

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <memory>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "backends/transport.h"
@@ -33,8 +32,6 @@ class Member {
   bool forked() const { return getpid() != pid_; }
 
  private:
-  absl::StatusOr<std::vector<engine::Route>> OpenRoutes(
-      const Settings& settings);
   absl::Status StartEngine(const Settings& settings);
 
   const pid_t pid_ = getpid();

@@ -84,6 +84,7 @@ void Options::ReadEnv() {
   ReadInteger("SWITCHML_THREADS", threads);
   ReadText("SWITCHML_LOG", log);
   ReadText("SWITCHML_TOKEN", token);
+  ReadText("SWITCHML_TLS_CA", tls_ca);
 }
 
 }  // namespace switchml

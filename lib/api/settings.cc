@@ -16,8 +16,7 @@ absl::Status CheckRank(const Options& options) {
     return absl::InvalidArgumentError(absl::StrCat(
         options.rank == unset.rank ? "the rank is -1" : "the world size is 0",
         ", or not set; set SWITCHML_RANK and SWITCHML_WORLD_SIZE, or start "
-        "this "
-        "program with switchml-run, torchrun, mpirun or srun"));
+        "this program with switchml-run, torchrun, mpirun or srun"));
   }
   SWITCHML_RETURN_IF_ERROR(CheckRange("the world size (SWITCHML_WORLD_SIZE)",
                                       options.world_size, 1,
@@ -29,27 +28,6 @@ absl::Status CheckRank(const Options& options) {
         options.world_size - 1));
   }
   return absl::OkStatus();
-}
-
-absl::Status CheckLength(const char* name, const std::string& text,
-                         size_t most) {
-  if (text.size() <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " has ", text.size(), " bytes; use at most ", most));
-}
-
-absl::StatusOr<HostPort> ParseController(const std::string& text) {
-  absl::StatusOr<HostPort> name = HostPort::Parse(text, kDefaultControllerPort);
-  if (!name.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("SWITCHML_CONTROLLER: ", name.status().message()));
-  }
-  if (name->port == 0) {
-    return absl::InvalidArgumentError(
-        "SWITCHML_CONTROLLER has port 0; use the port that the controller "
-        "printed when it started");
-  }
-  return name;
 }
 
 absl::StatusOr<Encoding> ParseEncoding(const std::string& text) {
@@ -71,8 +49,10 @@ absl::StatusOr<Encoding> ParseEncoding(const std::string& text) {
 absl::StatusOr<Settings> Settings::From(const Options& options) {
   Settings settings;
   control::Application& application = settings.application;
-  SWITCHML_ASSIGN_OR_RETURN(application.controller,
-                            ParseController(options.controller));
+  SWITCHML_ASSIGN_OR_RETURN(
+      application.controller,
+      control::Endpoint::From(options.controller, options.token,
+                              options.tls_ca));
   SWITCHML_ASSIGN_OR_RETURN(settings.encoding, ParseEncoding(options.encoding));
   SWITCHML_ASSIGN_OR_RETURN(
       settings.log,
@@ -81,8 +61,6 @@ absl::StatusOr<Settings> Settings::From(const Options& options) {
                                       protocol::kMaxThreads));
   SWITCHML_RETURN_IF_ERROR(CheckLength("SWITCHML_SESSION", options.session,
                                        protocol::kMaxSessionBytes));
-  SWITCHML_RETURN_IF_ERROR(
-      CheckLength("SWITCHML_TOKEN", options.token, protocol::kMaxTokenBytes));
   if (!(options.timeout.count() > 0)) {
     return absl::InvalidArgumentError(
         absl::StrCat("SWITCHML_TIMEOUT is ", options.timeout.count(),
@@ -90,7 +68,6 @@ absl::StatusOr<Settings> Settings::From(const Options& options) {
   }
   SWITCHML_RETURN_IF_ERROR(CheckRank(options));
 
-  application.token = options.token;
   application.session = options.session;
   application.rank = options.rank;
   application.world_size = options.world_size;

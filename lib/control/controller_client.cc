@@ -1,19 +1,15 @@
 #include "lib/control/controller_client.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_replace.h"
-#include "lib/protocol/terms.h"
+#include "lib/control/dial.h"
+#include "lib/control/forks.h"
+#include "lib/control/messages.h"
+#include "lib/support/clock.h"
 #include "lib/support/status.h"
 #include "lib/support/thread.h"
 #include "proto/controller.grpc.pb.h"
@@ -31,66 +27,8 @@ constexpr milliseconds kLongestPause(500);
 constexpr seconds kWarnAfter(3);
 // For the controller to say who is missing, or to take a rank's last word.
 constexpr seconds kAnswerPatience(1);
-
-std::shared_ptr<grpc::Channel> Dial(const Address& address) {
-  grpc::ChannelArguments arguments;
-  // A proxy for the web cannot carry the packets that follow.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // A shared connection would also share its back-off after a failure.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(
-      absl::StrCat(address.family() == AF_INET ? "ipv4:" : "ipv6:",
-                   absl::StrReplaceAll(address.ToString(), {{"%", "%25"}})),
-      grpc::InsecureChannelCredentials(), arguments);
-}
-
-// gRPC's text ends with the part that matters, such as "Connection refused".
-std::string Gist(const grpc::Status& status) {
-  const std::string text = status.error_message();
-  const size_t colon = text.rfind(": ");
-  return Escaped(colon == std::string::npos ? text : text.substr(colon + 2));
-}
-
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name = {};
-  gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
-}
-
-Ending ReadEnding(const v1::Ending& ending) {
-  const auto code = static_cast<absl::StatusCode>(ending.code());
-  return {
-      {code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code,
-       ending.message()},
-      ending.has_sequence() ? std::optional(ending.sequence()) : std::nullopt};
-}
-
-// Returns nothing if the plan could not be followed safely.
-std::vector<Assignment> ReadPlan(const v1::Plan& plan, int ranks,
-                                 const Address& controller) {
-  const uint32_t bytes = plan.payload_bytes();
-  const uint32_t least =
-      protocol::kLaneBytes * (plan.switch_lanes() ? ranks : 1);
-  if (bytes < least || bytes > UINT16_MAX ||
-      bytes % protocol::kLaneBytes != 0) {
-    return {};
-  }
-  std::vector<Assignment> assignments;
-  for (const v1::Stripe& stripe : plan.stripes()) {
-    if (stripe.slots() == 0 || stripe.slots() > protocol::kMaxSlots) return {};
-    assignments.push_back({{.id = static_cast<uint16_t>(stripe.id()),
-                            .key = stripe.key(),
-                            .ranks = ranks,
-                            .first_slot = stripe.first_slot(),
-                            .slots = stripe.slots(),
-                            .first_round = stripe.first_round(),
-                            .payload_bytes = bytes,
-                            .switch_lanes = plan.switch_lanes()},
-                           stripe.window(),
-                           controller.WithPort(stripe.port())});
-  }
-  return assignments;
-}
+// Past the timeout, so that a silent host is named by the error that says more.
+constexpr seconds kSilentHostMargin(30);
 
 // Its thread dials, and then sleeps in Read for as long as the call lasts.
 class GrpcClient final : public ControllerClient {
@@ -100,7 +38,7 @@ class GrpcClient final : public ControllerClient {
       : application_(std::move(application)),
         transport_(transport),
         log_(std::move(log)),
-        title_("the controller at " + application_.controller.ToString()) {}
+        title_(application_.controller.Title()) {}
 
   ~GrpcClient() override {
     if (!thread_.joinable()) return;
@@ -122,31 +60,50 @@ class GrpcClient final : public ControllerClient {
     const auto start = std::chrono::steady_clock::now();
     const auto answered = [this] { return joined() || ending_.has_value(); };
     std::unique_lock lock(mutex_);
-    if (application_.timeout > kWarnAfter &&
-        !changed_.wait_for(lock, kWarnAfter, answered) && call_ == nullptr) {
+    const auto answered_by = [&](std::chrono::nanoseconds time) {
+      return changed_.wait_until(lock, start + time, answered);
+    };
+    const auto warning_time = collectives::WarningTime(application_.timeout);
+    if (!answered_by(
+            std::min<std::chrono::nanoseconds>(kWarnAfter, warning_time)) &&
+        call_ == nullptr) {
       log_.Warn(absl::StrCat("waiting for ", title_, " (", obstacle_, "); ",
                              kRemedy));
     }
-    if (!changed_.wait_until(lock, start + application_.timeout, answered)) {
-      if (Write(Stall(0))) changed_.wait_for(lock, kAnswerPatience, answered);
+    if (!answered_by(warning_time)) Write(StallOf(0, warning_time, true));
+    if (!answered_by(application_.timeout) &&
+        Write(StallOf(0, application_.timeout, false))) {
+      changed_.wait_for(lock, kAnswerPatience, answered);
     }
     if (joined()) return absl::OkStatus();
     if (ending_) return ending_->cause;
-    return absl::UnavailableError(
-        absl::StrCat("cannot reach ", title_, " within ", timeout_seconds(),
-                     " s (", obstacle_, "); ", kRemedy));
+    return absl::UnavailableError(absl::StrCat(
+        "cannot reach ", title_, " within ", ToSeconds(application_.timeout),
+        " s (", obstacle_, "); ", kRemedy));
   }
 
   const std::vector<Assignment>& assignments() const override {
     return assignments_;
   }
 
-  void Watch(std::function<void(const Ending&)> watcher) override {
+  std::optional<size_t> AskAboutProbes(uint16_t stripe) override {
+    v1::RankMessage message;
+    message.mutable_probe_question()->set_stripe(stripe);
+    std::unique_lock lock(mutex_);
+    longest_probe_.reset();
+    if (Write(message)) {
+      changed_.wait_for(lock, kAnswerPatience,
+                        [this] { return longest_probe_ || call_ == nullptr; });
+    }
+    return longest_probe_;
+  }
+
+  void Watch(Watcher watcher) override {
     std::unique_lock lock(mutex_);
     watcher_ = std::move(watcher);
     const std::optional<Ending> earlier = ending_;
     lock.unlock();
-    if (earlier) watcher_(*earlier);
+    if (earlier) watcher_->on_ending(*earlier);
   }
 
   void ReportMismatch(uint64_t sequence, const std::string& call) override {
@@ -157,18 +114,21 @@ class GrpcClient final : public ControllerClient {
     Write(message);
   }
 
-  void ReportStall(uint64_t sequence) override {
+  void ReportLongWait(uint64_t sequence) override {
     const std::lock_guard lock(mutex_);
-    Write(Stall(sequence));
+    Write(StallOf(sequence, collectives::WarningTime(application_.timeout),
+                  true));
   }
 
-  void Leave(uint64_t completed, const std::string& reason) override {
-    v1::RankMessage message;
-    message.mutable_leave()->set_completed(completed);
-    message.mutable_leave()->set_reason(
-        reason.substr(0, protocol::kMaxRankMessageBytes / 2));
+  void ReportTimeout(uint64_t sequence) override {
     const std::lock_guard lock(mutex_);
-    Write(message);
+    Write(StallOf(sequence, application_.timeout, false));
+  }
+
+  void Leave(const collectives::Progress& progress,
+             const std::string& reason) override {
+    const std::lock_guard lock(mutex_);
+    Write(LeaveOf(progress, reason));
     left_ = true;
   }
 
@@ -178,31 +138,6 @@ class GrpcClient final : public ControllerClient {
       "program under switchml-run";
 
   bool joined() const { return !assignments_.empty(); }
-  double timeout_seconds() const {
-    return std::chrono::duration<double>(application_.timeout).count();
-  }
-
-  v1::RankMessage Stall(uint64_t sequence) const {
-    v1::RankMessage message;
-    message.mutable_stall()->set_sequence(sequence);
-    message.mutable_stall()->set_seconds(timeout_seconds());
-    return message;
-  }
-
-  v1::RankMessage Greeting(size_t max_packet_bytes) const {
-    v1::RankMessage message;
-    v1::Join& join = *message.mutable_join();
-    join.set_wire_version(protocol::kVersion);
-    join.set_session(application_.session);
-    join.set_rank(application_.rank);
-    join.set_world_size(application_.world_size);
-    join.set_host(HostName());
-    join.set_pid(getpid());
-    join.set_encoding(application_.encoding);
-    join.set_threads(application_.threads);
-    join.set_max_packet_bytes(max_packet_bytes);
-    return message;
-  }
 
   // Needs the lock. So few bytes are written that it never waits for room.
   bool Write(const v1::RankMessage& message) {
@@ -225,14 +160,14 @@ class GrpcClient final : public ControllerClient {
         End({cause, std::nullopt});
         return;
       }
-      obstacle_ = std::string(status.message());
+      obstacle_ = MessageOf(status);
       if (changed_.wait_for(lock, pause, [this] { return left_; })) return;
     }
   }
 
   absl::Status TryEachAddress() {
     SWITCHML_ASSIGN_OR_RETURN(const auto addresses,
-                              Address::Resolve(application_.controller));
+                              Address::Resolve(application_.controller.name));
     absl::Status first;
     for (const Address& address : addresses) {
       absl::Status status = Converse(address);
@@ -246,9 +181,10 @@ class GrpcClient final : public ControllerClient {
   absl::Status Converse(const Address& address) {
     SWITCHML_ASSIGN_OR_RETURN(const size_t max_packet_bytes,
                               transport_.MaxPacketBytes(address));
-    const auto stub = v1::Controller::NewStub(Dial(address));
+    const auto stub =
+        v1::Controller::NewStub(Dial(application_.controller, address));
     grpc::ClientContext context;
-    context.AddMetadata(protocol::kTokenKey, application_.token);
+    AddToken(application_.controller, context);
     std::unique_lock lock(mutex_);
     if (left_) return absl::CancelledError();
     context_ = &context;
@@ -257,8 +193,10 @@ class GrpcClient final : public ControllerClient {
     const std::unique_ptr<Call> call = stub->Attend(&context);
     lock.lock();
     call_ = call.get();
-    if (Write(Greeting(max_packet_bytes))) obstacle_ = "no answer";
+    const bool connected = Write(JoinOf(application_, max_packet_bytes));
+    if (connected) obstacle_ = "no answer";
     lock.unlock();
+    if (connected) GuardConnection(address);
 
     v1::ControllerMessage message;
     while (call->Read(&message)) Hear(message, address);
@@ -268,21 +206,26 @@ class GrpcClient final : public ControllerClient {
     context_ = nullptr;
     changed_.notify_all();
     lock.unlock();
-    const grpc::Status status = call->Finish();
-    // A controller that is stopping cancels its calls, and may be back soon.
-    if (status.error_code() == grpc::UNAVAILABLE ||
-        status.error_code() == grpc::CANCELLED) {
-      return absl::UnavailableError(Gist(status));
+    return Explain(application_.controller, call->Finish());
+  }
+
+  // Communicators that join at the same moment may tune each other's sockets.
+  void GuardConnection(const Address& address) const {
+    for (const TcpSocket& socket : SocketsConnectedTo(address)) {
+      if (!CloseInChildren(socket)) continue;
+      KeepAlive(socket, application_.timeout + kSilentHostMargin);
     }
-    return absl::PermissionDeniedError(absl::StrCat(
-        title_, " did not take the call (gRPC status ", status.error_code(),
-        " ", Quoted(status.error_message()),
-        "); check that SWITCHML_CONTROLLER names a switchml-controller"));
   }
 
   void Hear(const v1::ControllerMessage& message, const Address& address) {
     if (message.has_warning()) {
       log_.Warn(message.warning());
+    } else if (message.has_poll()) {
+      AnswerPoll();
+    } else if (message.has_probe_answer()) {
+      const std::lock_guard lock(mutex_);
+      longest_probe_ = message.probe_answer().longest_bytes();
+      changed_.notify_all();
     } else if (message.has_ending()) {
       End(ReadEnding(message.ending()));
     } else if (message.has_plan() && !joined()) {
@@ -302,13 +245,24 @@ class GrpcClient final : public ControllerClient {
     }
   }
 
+  // The watcher is called without the lock, since its engine calls this client.
+  void AnswerPoll() {
+    std::unique_lock lock(mutex_);
+    const bool watched = watcher_.has_value();
+    lock.unlock();
+    const v1::RankMessage report =
+        ReportOf(watched ? watcher_->progress() : collectives::Progress());
+    lock.lock();
+    Write(report);
+  }
+
   void End(const Ending& ending) {
     std::unique_lock lock(mutex_);
     if (!ending_) ending_ = ending;
-    const bool watched = watcher_ != nullptr;
+    const bool watched = watcher_.has_value();
     changed_.notify_all();
     lock.unlock();
-    if (watched) watcher_(ending);
+    if (watched) watcher_->on_ending(ending);
   }
 
   const Application application_;
@@ -323,7 +277,8 @@ class GrpcClient final : public ControllerClient {
   std::string obstacle_ = "no answer";   // To the latest attempt.
   std::vector<Assignment> assignments_;  // Written once, by the thread.
   std::optional<Ending> ending_;
-  std::function<void(const Ending&)> watcher_;
+  std::optional<Watcher> watcher_;
+  std::optional<size_t> longest_probe_;
   bool left_ = false;
 
   std::thread thread_;
@@ -333,6 +288,7 @@ class GrpcClient final : public ControllerClient {
 
 absl::StatusOr<std::unique_ptr<ControllerClient>> ControllerClient::Join(
     Application application, const backends::Transport& transport, Log log) {
+  SWITCHML_RETURN_IF_ERROR(GuardAgainstForks());
   auto client = std::make_unique<GrpcClient>(std::move(application), transport,
                                              std::move(log));
   SWITCHML_RETURN_IF_ERROR(client->Join());

@@ -13,6 +13,8 @@
 
 #include "absl/status/statusor.h"
 #include "backends/transport.h"
+#include "lib/collectives/progress.h"
+#include "lib/control/endpoint.h"
 #include "lib/protocol/stripe.h"
 #include "lib/support/address.h"
 #include "lib/support/log.h"
@@ -20,8 +22,7 @@
 namespace switchml::control {
 
 struct Application {
-  HostPort controller;
-  std::string token;
+  Endpoint controller;
   std::string session;
   int rank = 0;
   int world_size = 0;
@@ -43,6 +44,13 @@ struct Ending {
   std::optional<uint64_t> sequence;
 };
 
+// Called on any thread, until the client is destroyed.
+struct Watcher {
+  // The session's end, or the loss of the controller.
+  std::function<void(const Ending&)> on_ending;
+  std::function<collectives::Progress()> progress;
+};
+
 // Any thread may call it. No call waits for another rank, but for Join.
 class ControllerClient {
  public:
@@ -56,15 +64,20 @@ class ControllerClient {
   // At least one.
   virtual const std::vector<Assignment>& assignments() const = 0;
 
-  // `watcher` hears of the session's end, and of the loss of the controller,
-  // on any thread, until the client is destroyed.
-  virtual void Watch(std::function<void(const Ending&)> watcher) = 0;
+  // The size of the longest probe of this rank's that reached the stripe, or
+  // nothing if the controller does not say within a second.
+  virtual std::optional<size_t> AskAboutProbes(uint16_t stripe) = 0;
+
+  // At most once.
+  virtual void Watch(Watcher watcher) = 0;
 
   virtual void ReportMismatch(uint64_t sequence, const std::string& call) = 0;
-  virtual void ReportStall(uint64_t sequence) = 0;
+  virtual void ReportLongWait(uint64_t sequence) = 0;
+  virtual void ReportTimeout(uint64_t sequence) = 0;
 
   // `reason` is empty if nothing went wrong. Later calls do nothing.
-  virtual void Leave(uint64_t completed, const std::string& reason) = 0;
+  virtual void Leave(const collectives::Progress& progress,
+                     const std::string& reason) = 0;
 };
 
 }  // namespace switchml::control

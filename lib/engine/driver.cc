@@ -117,6 +117,7 @@ Counters Driver::counters() const {
   for (const Link& link : links_) {
     counters.queries += link.stream.queries();
     counters.retransmissions += link.stream.retransmissions();
+    counters.packets_dropped += link.stream.refused();
   }
   return counters;
 }

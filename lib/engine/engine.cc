@@ -69,6 +69,7 @@ std::shared_ptr<internal::Completion> Engine::Submit(
                              .sequence = sequence,
                              .after = JobsNeededBy(call),
                              .tag = call.Tag(sequence, config_.encoding)});
+  history_.Add(call);
 
   Station& first = stations_.front();
   const bool drives = will_wait && first.held == Held::kByNobody;
@@ -127,6 +128,7 @@ void Engine::Drive(Station& station, Held holder, uint64_t until, Lock& lock) {
       station.waiting.pop_front();
     }
     if (driver.idle()) break;
+    station.last_progress = driver.last_progress();
     const Time deadline = Supervise(driver, now);
     if (!cause_.ok()) break;
 
@@ -145,8 +147,12 @@ void Engine::Drive(Station& station, Held holder, uint64_t until, Lock& lock) {
 
 // Acts on a mismatch or a stall, and returns when to look again.
 Time Engine::Supervise(const Driver& driver, Time now) {
-  const Time stalls_at = driver.last_progress() + config_.timeout;
-  if (const Job* job = driver.mismatch(); job != nullptr && !reported_) {
+  const Time warns_at =
+      driver.last_progress() + collectives::WarningTime(config_.timeout);
+  const Time times_out_at = driver.last_progress() + config_.timeout;
+  if (reported_) {
+    // The controller's answer is due.
+  } else if (const Job* job = driver.mismatch()) {
     reported_ = true;
     config_.hooks.on_mismatch(job->sequence, job->call.ToString());
     GiveUpAt(now + kControllerPatience,
@@ -154,18 +160,28 @@ Time Engine::Supervise(const Driver& driver, Time now) {
                  "this rank called ", job->call.ToString(),
                  " and another did not; all ranks must make the same calls in "
                  "the same order")));
-  } else if (now >= stalls_at && !reported_) {
+  } else if (now >= times_out_at) {
     reported_ = true;
-    config_.hooks.on_stall(completed_);
-    GiveUpAt(now + kControllerPatience,
-             absl::DeadlineExceededError(absl::StrCat(
-                 "no progress for ",
-                 std::chrono::duration<double>(config_.timeout).count(),
-                 " s, and no word from the controller; check that it runs and "
-                 "can be reached, or raise SWITCHML_TIMEOUT")));
+    config_.hooks.on_timeout(completed_);
+    // A session ends once, so after that the controller has no more to say.
+    GiveUpAt(ending_.ok() ? now + kControllerPatience : now, TimeoutError());
+  } else if (now >= warns_at && completed_ >= unwarned_) {
+    unwarned_ = completed_ + 1;
+    config_.hooks.on_long_wait(completed_);
   }
   if (now >= give_up_at_) Fail(give_up_cause_);
-  return reported_ ? give_up_at_ : std::min(stalls_at, give_up_at_);
+  if (reported_) return give_up_at_;
+  return std::min(completed_ >= unwarned_ ? warns_at : times_out_at,
+                  give_up_at_);
+}
+
+absl::Status Engine::TimeoutError() const {
+  return absl::DeadlineExceededError(absl::StrCat(
+      "no progress for ", ToSeconds(config_.timeout), " s",
+      ending_.ok() ? ", and no word from the controller; check that it runs "
+                     "and can be reached, or raise SWITCHML_TIMEOUT"
+                   : ": this rank is cut off from the aggregator, and " +
+                         MessageOf(ending_)));
 }
 
 void Engine::Rouse(Station& station) {
@@ -243,14 +259,19 @@ void Engine::StopIfLetGo() {
   for (const Station& station : stations_) {
     if (station.held != Held::kByNobody) return;
   }
-  failure_ = jobs_.empty()
-                 ? cause_
-                 : absl::Status(cause_.code(),
-                                absl::StrCat(jobs_.front().call.name(), " #",
-                                             completed_ + 1,
-                                             " failed: ", cause_.message()));
+  const collectives::Progress progress = GatherProgress();
+  std::string text = MessageOf(cause_);
+  if (!jobs_.empty()) {
+    text = absl::StrCat(jobs_.front().call.name(), " #", completed_ + 1,
+                        " failed: ", text);
+  }
+  if (!progress.last_calls.empty()) {
+    absl::StrAppend(&text, " [this rank's last calls: ", progress.last_calls,
+                    "]");
+  }
+  failure_ = absl::Status(cause_.code(), text);
   // First, so that the other ranks learn the cause even if this process exits.
-  config_.hooks.on_stop(completed_, cause_);
+  config_.hooks.on_stop(progress, cause_);
   for (Station& station : stations_) station.waiting.clear();
   while (!jobs_.empty()) Finish(failure_);
   stopped_.notify_all();
@@ -263,6 +284,15 @@ bool Engine::idle() const {
 
 Counters Engine::counters() const {
   const Lock lock(mutex_);
+  return SumCounters();
+}
+
+collectives::Progress Engine::progress() const {
+  const Lock lock(mutex_);
+  return GatherProgress();
+}
+
+Counters Engine::SumCounters() const {
   Counters total = {.collectives = completed_};
   for (const Station& station : stations_) {
     total.packets_sent += station.counters.packets_sent;
@@ -271,8 +301,19 @@ Counters Engine::counters() const {
     total.bytes_received += station.counters.bytes_received;
     total.queries += station.counters.queries;
     total.retransmissions += station.counters.retransmissions;
+    total.packets_dropped += station.counters.packets_dropped;
   }
   return total;
+}
+
+collectives::Progress Engine::GatherProgress() const {
+  Time waiting{0};
+  for (const Station& station : stations_) {
+    if (station.held == Held::kByNobody) continue;
+    waiting = std::max(waiting, Now() - station.last_progress);
+  }
+  return {SumCounters(), completed_ + jobs_.size(), waiting,
+          history_.ToString()};
 }
 
 }  // namespace switchml::engine

@@ -15,6 +15,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "lib/collectives/history.h"
+#include "lib/collectives/progress.h"
 #include "lib/engine/callback_thread.h"
 #include "lib/engine/driver.h"
 #include "lib/engine/job.h"
@@ -23,11 +25,14 @@
 namespace switchml::engine {
 
 // Called under the engine's lock, and never once it has stopped. The answer to
-// the first two is a call of Engine::End, which knows more than this rank can.
+// a mismatch or a timeout is a call of Engine::End by someone who knows more
+// than this rank can.
 struct Hooks {
   std::function<void(uint64_t sequence, const std::string& call)> on_mismatch;
-  std::function<void(uint64_t sequence)> on_stall;
-  std::function<void(uint64_t completed, const absl::Status& cause)> on_stop;
+  std::function<void(uint64_t sequence)> on_long_wait;  // At WarningTime.
+  std::function<void(uint64_t sequence)> on_timeout;
+  std::function<void(const collectives::Progress&, const absl::Status& cause)>
+      on_stop;
 };
 
 // Any thread may call it. Each driver has a thread, but a caller that would
@@ -61,6 +66,7 @@ class Engine {
 
   bool idle() const;
   Counters counters() const;
+  collectives::Progress progress() const;
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -76,6 +82,7 @@ class Engine {
     std::deque<Job*> waiting;
     bool unfinished = false;  // The driver was let go with work in it.
     Counters counters;
+    Time last_progress{0};
     std::condition_variable roused;
     std::thread thread;
   };
@@ -84,6 +91,7 @@ class Engine {
   bool HasWork(const Station& station) const;
   void Drive(Station& station, Held holder, uint64_t until, Lock& lock);
   Time Supervise(const Driver& driver, Time now);
+  absl::Status TimeoutError() const;
   void Rouse(Station& station);
 
   uint64_t JobsNeededBy(const collectives::Call& call) const;
@@ -95,6 +103,9 @@ class Engine {
   void Fail(const absl::Status& cause);
   void StopIfLetGo();
 
+  Counters SumCounters() const;
+  collectives::Progress GatherProgress() const;
+
   const Config config_;
   CallbackThread callbacks_;
 
@@ -102,6 +113,8 @@ class Engine {
   std::deque<Station> stations_;
   std::deque<Job> jobs_;  // The unfinished ones, oldest first.
   uint64_t completed_ = 0;
+  collectives::History history_;
+  uint64_t unwarned_ = 0;  // The first job whose wait has drawn no warning.
 
   absl::Status ending_;
   uint64_t ending_sequence_ = UINT64_MAX;

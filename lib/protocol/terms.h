@@ -11,8 +11,11 @@ inline constexpr char kTokenKey[] = "switchml-token-bin";
 
 inline constexpr size_t kMaxSessionBytes = 128;
 inline constexpr size_t kMaxTokenBytes = 1024;  // gRPC's metadata holds 8 KiB.
+inline constexpr size_t kMaxHostBytes = 255;
+inline constexpr size_t kMaxLastCallsBytes = 1024;
 inline constexpr int kMaxRankMessageBytes = 16 << 10;
 inline constexpr int kMaxThreads = 16;
+inline constexpr int kMaxStripes = 256;  // Of one session.
 
 }  // namespace switchml::protocol
 

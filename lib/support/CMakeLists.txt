@@ -5,7 +5,9 @@ switchml_library(switchml_support
     descriptor.h
     environment.cc environment.h
     log.cc log.h
+    pem.cc pem.h
     status.h
+    tcp_sockets.cc tcp_sockets.h
     thread.cc thread.h
     waker.cc waker.h
   PUBLIC absl::status absl::statusor absl::strings Threads::Threads

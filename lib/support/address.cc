@@ -50,7 +50,7 @@ absl::StatusOr<HostPort> HostPort::Parse(const std::string& text,
   if (host.empty() || !std::all_of(host.begin(), host.end(), IsHostCharacter)) {
     return invalid;
   }
-  return HostPort{std::string(host), static_cast<uint16_t>(port)};
+  return HostPort{absl::StrCat(host), static_cast<uint16_t>(port)};
 }
 
 std::string HostPort::ToString() const {

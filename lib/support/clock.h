@@ -21,6 +21,10 @@ inline std::chrono::nanoseconds FromSeconds(double seconds) {
       std::chrono::duration<double>(seconds > 0 ? std::min(seconds, 1e9) : 0));
 }
 
+inline double ToSeconds(std::chrono::nanoseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
 // Sleeps until a descriptor is ready, a signal comes or `limit` has passed.
 inline void Poll(std::span<pollfd> watched, std::chrono::nanoseconds limit) {
   limit = std::max(limit, limit.zero());

@@ -14,7 +14,7 @@ std::optional<std::string> Variable(const char* name) {
   if (value == nullptr) return std::nullopt;
   const absl::string_view trimmed = absl::StripAsciiWhitespace(value);
   if (trimmed.empty()) return std::nullopt;
-  return std::string(trimmed);
+  return absl::StrCat(trimmed);
 }
 
 absl::StatusOr<std::optional<int>> IntegerVariable(const char* name) {
@@ -34,6 +34,13 @@ absl::Status CheckRange(const char* name, int value, int least, int most) {
   if (least <= value && value <= most) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       name, " is ", value, "; use a number from ", least, " to ", most));
+}
+
+absl::Status CheckLength(const char* name, const std::string& text,
+                         size_t most_bytes) {
+  if (text.size() <= most_bytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      name, " has ", text.size(), " bytes; use at most ", most_bytes));
 }
 
 }  // namespace switchml

@@ -19,6 +19,9 @@ std::string Choice(const std::string& text);
 
 absl::Status CheckRange(const char* name, int value, int least, int most);
 
+absl::Status CheckLength(const char* name, const std::string& text,
+                         size_t most_bytes);
+
 }  // namespace switchml
 
 #endif  // SWITCHML_LIB_SUPPORT_ENVIRONMENT_H_

@@ -31,6 +31,10 @@
 
 namespace switchml {
 
+inline std::string MessageOf(const absl::Status& status) {
+  return absl::StrCat(status.message());
+}
+
 // Describes the system call that has just failed.
 inline absl::Status SystemError(const std::string& action, int error = errno) {
   const std::string message = absl::StrCat(

@@ -1,0 +1,42 @@
+// Totals of a data plane's packets.
+
+#ifndef SWITCHML_AGGREGATOR_TRAFFIC_H_
+#define SWITCHML_AGGREGATOR_TRAFFIC_H_
+
+#include <cstdint>
+
+#include "lib/protocol/wire.h"
+
+namespace switchml::aggregator {
+
+// The fields are those of Traffic in controller.proto.
+struct Traffic {
+  void CountRefused(protocol::Bytes packet) {
+    ++(protocol::IsWellFormed(packet) ? foreign : malformed);
+  }
+
+  Traffic& operator+=(const Traffic& other) {
+    packets_received += other.packets_received;
+    bytes_received += other.bytes_received;
+    packets_sent += other.packets_sent;
+    bytes_sent += other.bytes_sent;
+    malformed += other.malformed;
+    foreign += other.foreign;
+    stale += other.stale;
+    duplicate += other.duplicate;
+    return *this;
+  }
+
+  uint64_t packets_received = 0;
+  uint64_t bytes_received = 0;
+  uint64_t packets_sent = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t malformed = 0;
+  uint64_t foreign = 0;
+  uint64_t stale = 0;
+  uint64_t duplicate = 0;
+};
+
+}  // namespace switchml::aggregator
+
+#endif  // SWITCHML_AGGREGATOR_TRAFFIC_H_

@@ -1,0 +1,54 @@
+#include "controller/roster.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lib/support/log.h"
+
+namespace switchml::controller {
+
+Roster::Roster(std::string name, int size)
+    : name_(std::move(name)), members_(size) {}
+
+std::vector<int> Roster::RanksWhere(
+    const std::function<bool(const Member&)>& wanted) const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < size(); ++rank) {
+    if (wanted(members_[rank])) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void Roster::Broadcast(const v1::ControllerMessage& message) const {
+  for (const Member& member : members_) {
+    if (member.present()) member.outbox(message);
+  }
+}
+
+void Roster::Poll(Time now) {
+  v1::ControllerMessage message;
+  message.mutable_poll();
+  for (Member& member : members_) {
+    if (!member.present() || member.polled_at) continue;
+    member.polled_at = now;
+    member.outbox(message);
+  }
+}
+
+bool Roster::Settled(Time now) const {
+  return std::ranges::none_of(members_, [now](const Member& member) {
+    return member.present() && member.polled_at &&
+           now < *member.polled_at + kPollPatience;
+  });
+}
+
+std::string Roster::Title() const { return "session " + Quoted(name_); }
+
+std::string Roster::Describe(int rank) const {
+  const v1::Join& join = members_[rank].join;
+  return absl::StrCat("rank ", rank, " (", Escaped(join.host()), ", pid ",
+                      join.pid(), ")");
+}
+
+}  // namespace switchml::controller

@@ -1,0 +1,73 @@
+// The ranks of one session, and what each has last said of itself.
+
+#ifndef SWITCHML_CONTROLLER_ROSTER_H_
+#define SWITCHML_CONTROLLER_ROSTER_H_
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/controller.pb.h"
+
+namespace switchml::controller {
+
+using Time = std::chrono::nanoseconds;
+
+// A rank that takes longer to answer a poll is not responding.
+inline constexpr Time kPollPatience = std::chrono::milliseconds(500);
+
+// Sends to one rank, until that rank departs. It never waits.
+using Outbox = std::function<void(const v1::ControllerMessage&)>;
+
+struct Member {
+  bool present() const { return outbox != nullptr; }
+  // Meaningful once the roster's poll has settled.
+  bool responding() const { return !polled_at; }
+
+  v1::Join join;
+  std::string address;
+  Outbox outbox;
+  v1::Report report = {};
+  std::optional<Time> polled_at = {};  // Until it answers.
+  std::string mismatched_call = {};
+};
+
+// Used by one thread at a time.
+class Roster {
+ public:
+  Roster(std::string name, int size);
+
+  const std::string& name() const { return name_; }
+  int size() const { return static_cast<int>(members_.size()); }
+  Member& operator[](int rank) { return members_[rank]; }
+  const Member& operator[](int rank) const { return members_[rank]; }
+
+  // In ascending order.
+  std::vector<int> RanksWhere(
+      const std::function<bool(const Member&)>& wanted) const;
+  std::vector<int> Present() const { return RanksWhere(&Member::present); }
+  std::vector<int> Absent() const {
+    return RanksWhere(std::not_fn(&Member::present));
+  }
+
+  void Broadcast(const v1::ControllerMessage& message) const;
+
+  // Asks for a report from each rank that does not owe one already.
+  void Poll(Time now);
+  // Whether every rank has answered, or has had its time.
+  bool Settled(Time now) const;
+
+  // Such as `session "bert"` and `rank 2 (gpu-07, pid 4121)`.
+  std::string Title() const;
+  std::string Describe(int rank) const;
+
+ private:
+  std::string name_;
+  std::vector<Member> members_;
+};
+
+}  // namespace switchml::controller
+
+#endif  // SWITCHML_CONTROLLER_ROSTER_H_

@@ -1,0 +1,75 @@
+#include "lib/api/routes.h"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "lib/engine/probe.h"
+#include "lib/support/status.h"
+
+namespace switchml::internal {
+namespace {
+
+// The controller has just answered, so a longer silence is not mere delay.
+constexpr engine::Time kProbeLimit = std::chrono::seconds(5);
+
+// `arrived` and `echoed` are the sizes of the longest probe to get so far.
+absl::Status Unreachable(const engine::Route& route, const Address& aggregator,
+                         std::optional<size_t> arrived, size_t echoed) {
+  const size_t full = route.stripe.packet_bytes();
+  const std::string here = "this rank at " + route.channel->local_name();
+  const std::string there = "the aggregator at " + aggregator.ToString();
+  const absl::Status error = route.channel->last_error();
+  const std::string detail = error.ok() ? "" : " (" + MessageOf(error) + ")";
+  if (!arrived) {
+    return absl::UnavailableError(absl::StrCat(
+        there, " does not echo UDP packets from ", here, detail,
+        ", and the controller has stopped answering; see its log"));
+  }
+
+  const bool outward = *arrived < full;
+  const std::string way = outward ? absl::StrCat(here, " do not reach ", there)
+                                  : absl::StrCat(there, " do not reach ", here);
+  if ((outward ? *arrived : echoed) == 0) {
+    return absl::UnavailableError(
+        absl::StrCat("the controller answers, but UDP packets from ", way,
+                     detail, "; let UDP ", outward ? "to" : "from", " port ",
+                     aggregator.port(), " through the firewalls on the way"));
+  }
+  return absl::UnavailableError(absl::StrCat(
+      "UDP packets of ", full, " bytes from ", way, detail,
+      ", though short ones do; the path's MTU is smaller than the hosts', so "
+      "raise it or lower theirs (`ip link set DEVICE mtu N`)"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<engine::Route>> OpenRoutes(
+    const control::Application& application, control::ControllerClient& client,
+    backends::Transport& transport) {
+  const std::vector<control::Assignment>& assignments = client.assignments();
+  std::vector<engine::Route> routes;
+  for (const auto& [stripe, window, aggregator] : assignments) {
+    SWITCHML_ASSIGN_OR_RETURN(auto channel, transport.Connect(aggregator));
+    const engine::Route& route = routes.emplace_back(engine::Route{
+        .stripe = stripe,
+        .share = {static_cast<uint32_t>(routes.size()),
+                  static_cast<uint32_t>(assignments.size())},
+        .rank = application.rank,
+        .window = std::min(window, transport.Capacity(stripe.packet_bytes())),
+        .run_packets = transport.RunPackets(stripe.packet_bytes()),
+        .channel = std::move(channel)});
+    // Half the timeout leaves time to tell the ranks that already wait.
+    const size_t echoed =
+        engine::Probe(route, std::min(kProbeLimit, application.timeout / 2));
+    if (echoed < stripe.packet_bytes()) {
+      return Unreachable(route, aggregator, client.AskAboutProbes(stripe.id),
+                         echoed);
+    }
+  }
+  return routes;
+}
+
+}  // namespace switchml::internal

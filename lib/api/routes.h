@@ -1,0 +1,22 @@
+// Opens a rank's way to each of its stripes, or says what stands in it.
+
+#ifndef SWITCHML_LIB_API_ROUTES_H_
+#define SWITCHML_LIB_API_ROUTES_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/transport.h"
+#include "lib/control/controller_client.h"
+#include "lib/engine/driver.h"
+
+namespace switchml::internal {
+
+// Succeeds only if full-size packets pass both ways.
+absl::StatusOr<std::vector<engine::Route>> OpenRoutes(
+    const control::Application& application, control::ControllerClient& client,
+    backends::Transport& transport);
+
+}  // namespace switchml::internal
+
+#endif  // SWITCHML_LIB_API_ROUTES_H_

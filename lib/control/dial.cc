@@ -1,0 +1,103 @@
+#include "lib/control/dial.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <string>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "lib/protocol/terms.h"
+#include "lib/support/log.h"
+
+namespace switchml::control {
+namespace {
+
+// A status with the most ranks that a controller admits takes about 6 MiB.
+constexpr int kMaxReplyBytes = 32 << 20;
+
+// gRPC's text ends with the part that matters, such as "Connection refused".
+std::string Gist(const std::string& text) {
+  const size_t colon = text.rfind(": ");
+  return Escaped(colon == std::string::npos ? text : text.substr(colon + 2));
+}
+
+// Empty unless the failure is one of TLS, which trying again would not mend.
+std::string TlsFault(const Endpoint& endpoint, const std::string& text) {
+  if (absl::StrContains(text, "is not in peer certificate")) {
+    return absl::StrCat("its certificate is not for ",
+                        Quoted(endpoint.name.host),
+                        "; name the controller as its certificate does");
+  }
+  if (absl::StrContains(text, "Ssl handshake failed")) {
+    return "the handshake failed; check that it was started with --tls-cert, "
+           "and that SWITCHML_TLS_CA holds the signer of that certificate, "
+           "which has not expired";
+  }
+  if (absl::StrContains(text, "Failed to create secure") ||
+      absl::StrContains(text, "empty address list")) {
+    return "SWITCHML_TLS_CA holds no whole certificate; copy the file again";
+  }
+  return "";
+}
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint,
+                                    const Address& address) {
+  grpc::ChannelArguments arguments;
+  // A proxy for the web cannot carry the packets that follow.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A shared connection would also share its back-off after a failure.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetMaxReceiveMessageSize(kMaxReplyBytes);
+
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
+  if (endpoint.authorities.empty()) {
+    credentials = grpc::InsecureChannelCredentials();
+  } else {
+    grpc::SslCredentialsOptions options;
+    options.pem_root_certs = endpoint.authorities;
+    credentials = grpc::SslCredentials(options);
+    // The certificate must be for the name, though an address is dialled.
+    arguments.SetSslTargetNameOverride(endpoint.name.host);
+  }
+  return grpc::CreateCustomChannel(
+      absl::StrCat(address.family() == AF_INET ? "ipv4:" : "ipv6:",
+                   absl::StrReplaceAll(address.ToString(), {{"%", "%25"}})),
+      credentials, arguments);
+}
+
+void AddToken(const Endpoint& endpoint, grpc::ClientContext& context) {
+  context.AddMetadata(protocol::kTokenKey, endpoint.token);
+}
+
+absl::Status Explain(const Endpoint& endpoint, const grpc::Status& status) {
+  const std::string text = status.error_message();
+  if (const std::string fault = TlsFault(endpoint, text); !fault.empty()) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("no TLS with ", endpoint.Title(), ": ", fault));
+  }
+  switch (status.error_code()) {
+    case grpc::CANCELLED:  // A controller that is stopping may be back soon.
+    case grpc::DEADLINE_EXCEEDED:
+    case grpc::UNAVAILABLE: {
+      const bool hung_up = absl::StrContains(text, "Socket closed") ||
+                           absl::StrContains(text, "reset by peer");
+      return absl::UnavailableError(
+          hung_up && endpoint.authorities.empty()
+              ? "it hung up, as one with TLS does unless SWITCHML_TLS_CA is set"
+              : Gist(text));
+    }
+    case grpc::PERMISSION_DENIED:
+      return absl::PermissionDeniedError(Escaped(text));
+    default:
+      return absl::PermissionDeniedError(absl::StrCat(
+          endpoint.Title(), " did not take the call (gRPC status ",
+          status.error_code(), " ", Quoted(text),
+          "); check that SWITCHML_CONTROLLER names a switchml-controller"));
+  }
+}
+
+}  // namespace switchml::control

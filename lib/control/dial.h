@@ -1,0 +1,27 @@
+// Opens a gRPC channel to a controller, and explains why a call failed.
+
+#ifndef SWITCHML_LIB_CONTROL_DIAL_H_
+#define SWITCHML_LIB_CONTROL_DIAL_H_
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "lib/control/endpoint.h"
+
+namespace switchml::control {
+
+// `address` is one of those that the endpoint's name resolves to.
+std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint,
+                                    const Address& address);
+void AddToken(const Endpoint& endpoint, grpc::ClientContext& context);
+
+// Never OK. Unavailable means that a later attempt may succeed, and holds only
+// the obstacle, such as "Connection refused". Any other is a whole message.
+absl::Status Explain(const Endpoint& endpoint, const grpc::Status& status);
+
+}  // namespace switchml::control
+
+#endif  // SWITCHML_LIB_CONTROL_DIAL_H_

@@ -1,0 +1,74 @@
+#include "lib/control/forks.h"
+
+#include <grpc/grpc.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+namespace switchml::control {
+namespace {
+
+// The library's only global state: a fork handler takes no argument.
+struct Process {
+  std::mutex mutex;  // Held across fork().
+  std::vector<TcpSocket> connections;
+  bool grpc_ran_at_fork = false;
+  bool grpc_is_broken = false;
+};
+
+// Never destroyed, since a communicator may outlive static objects.
+Process& ThisProcess() {
+  static Process& process = *new Process;
+  return process;
+}
+
+void BeforeFork() {
+  Process& process = ThisProcess();
+  process.mutex.lock();
+  process.grpc_ran_at_fork =
+      process.grpc_is_broken || grpc_is_initialized() != 0;
+}
+
+void InParent() { ThisProcess().mutex.unlock(); }
+
+void InChild() {
+  Process& process = ThisProcess();
+  process.grpc_is_broken = process.grpc_ran_at_fork;
+  for (const TcpSocket& connection : process.connections) {
+    if (connection.IsOpen()) close(connection.fd);
+  }
+  process.connections.clear();
+  process.mutex.unlock();
+}
+
+}  // namespace
+
+absl::Status GuardAgainstForks() {
+  static std::once_flag registered;
+  std::call_once(registered, pthread_atfork, BeforeFork, InParent, InChild);
+
+  Process& process = ThisProcess();
+  const std::lock_guard lock(process.mutex);
+  if (!process.grpc_is_broken) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "this process was forked from one that had a communicator, so it cannot "
+      "make one; fork before the first is made, or exec (in Python, use "
+      "multiprocessing's spawn)");
+}
+
+bool CloseInChildren(const TcpSocket& socket) {
+  Process& process = ThisProcess();
+  const std::lock_guard lock(process.mutex);
+  std::vector<TcpSocket>& known = process.connections;
+  if (std::ranges::count(known, socket.inode, &TcpSocket::inode) > 0) {
+    return false;
+  }
+  std::erase_if(known, [](const TcpSocket& old) { return !old.IsOpen(); });
+  known.push_back(socket);
+  return true;
+}
+
+}  // namespace switchml::control

@@ -1,0 +1,31 @@
+// Turns what a rank says and hears into the controller's messages, and back.
+
+#ifndef SWITCHML_LIB_CONTROL_MESSAGES_H_
+#define SWITCHML_LIB_CONTROL_MESSAGES_H_
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lib/control/controller_client.h"
+#include "proto/controller.pb.h"
+
+namespace switchml::control {
+
+v1::RankMessage JoinOf(const Application& application, size_t max_packet_bytes);
+v1::RankMessage StallOf(uint64_t sequence, std::chrono::nanoseconds waited,
+                        bool warning);
+v1::RankMessage ReportOf(const collectives::Progress& progress);
+v1::RankMessage LeaveOf(const collectives::Progress& progress,
+                        const std::string& reason);
+
+Ending ReadEnding(const v1::Ending& ending);
+
+// Returns nothing if the plan could not be followed safely.
+std::vector<Assignment> ReadPlan(const v1::Plan& plan, int ranks,
+                                 const Address& controller);
+
+}  // namespace switchml::control
+
+#endif  // SWITCHML_LIB_CONTROL_MESSAGES_H_

@@ -1,0 +1,92 @@
+#include "lib/support/pem.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "lib/support/descriptor.h"
+#include "lib/support/log.h"
+#include "lib/support/status.h"
+
+namespace switchml {
+namespace {
+
+// Four times a bundle of every public authority.
+constexpr size_t kMaxFileBytes = 1 << 20;
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const auto unreadable = [] {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot be read (", std::generic_category().message(errno),
+                     "); check the path and its permissions"));
+  };
+  // Opening a pipe that has no writer would otherwise wait for ever.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.valid() || fcntl(file.get(), F_SETFL, 0) != 0) return unreadable();
+
+  std::string text(kMaxFileBytes + 1, '\0');
+  size_t size = 0;
+  while (size < text.size()) {
+    const ssize_t count = read(file.get(), &text[size], text.size() - size);
+    if (count == 0) return text.substr(0, size);
+    if (count < 0 && errno != EINTR) return unreadable();
+    size += std::max<ssize_t>(count, 0);
+  }
+  return absl::InvalidArgumentError(
+      "is larger than 1 MiB; name a file that holds only PEM");
+}
+
+// PEM is ASCII, so other bytes are byte order marks, the upper halves of
+// UTF-16, or comments.
+std::string Clean(std::string text) {
+  std::erase_if(text, [](unsigned char byte) {
+    return byte == 0 || !absl::ascii_isascii(byte);
+  });
+  std::string clean;
+  for (const absl::string_view line :
+       absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipWhitespace())) {
+    const absl::string_view bare = absl::StripAsciiWhitespace(line);
+    absl::StrAppend(&clean,
+                    absl::StartsWith(bare, "-----")
+                        ? absl::AsciiStrToUpper(bare)
+                        : absl::StrCat(bare),
+                    "\n");
+  }
+  return absl::StrReplaceAll(clean, {{"\t", " "}});
+}
+
+absl::StatusOr<std::string> ReadChecked(const std::string& path, Pem kind) {
+  SWITCHML_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  const std::string pem = Clean(text);
+  if (kind == Pem::kCertificates) {
+    if (absl::StrContains(pem, "CERTIFICATE-----")) return pem;
+    return absl::InvalidArgumentError(
+        "holds no PEM certificate; name one that has a BEGIN CERTIFICATE line");
+  }
+  if (!absl::StrContains(pem, "PRIVATE KEY-----")) {
+    return absl::InvalidArgumentError(
+        "holds no PEM key; name one that has a BEGIN PRIVATE KEY line");
+  }
+  if (absl::StrContains(pem, "BEGIN ENCRYPTED") ||
+      absl::StrContains(pem, ",ENCRYPTED")) {
+    return absl::InvalidArgumentError(
+        "is locked by a passphrase; remove that with `openssl pkey`");
+  }
+  return pem;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadPem(const std::string& setting,
+                                    const std::string& path, Pem kind) {
+  absl::StatusOr<std::string> pem = ReadChecked(path, kind);
+  if (pem.ok()) return pem;
+  return absl::InvalidArgumentError(absl::StrCat(
+      setting, " names ", Quoted(path), ", which ", pem.status().message()));
+}
+
+}  // namespace switchml

@@ -1,0 +1,35 @@
+// Finds and tunes gRPC's TCP sockets, which it does not hand out.
+
+#ifndef SWITCHML_LIB_SUPPORT_TCP_SOCKETS_H_
+#define SWITCHML_LIB_SUPPORT_TCP_SOCKETS_H_
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <vector>
+
+#include "lib/support/address.h"
+
+namespace switchml {
+
+// Not owned, so its number may come to mean another file.
+struct TcpSocket {
+  // Whether the number still means this socket. Safe after fork().
+  bool IsOpen() const;
+
+  int fd = -1;
+  ino_t inode = 0;
+};
+
+// Those of this process; none if /proc is missing.
+std::vector<TcpSocket> SocketsConnectedTo(const Address& peer);
+std::vector<TcpSocket> SocketsListeningOn(uint16_t port);
+
+// Makes a connection fail within seconds if the peer's host has restarted, and
+// after `limit` if that host is silent. The peer's kernel answers, so unlike
+// gRPC's pings this spares a stopped process. A listener passes it on.
+void KeepAlive(const TcpSocket& socket, std::chrono::nanoseconds limit);
+
+}  // namespace switchml
+
+#endif  // SWITCHML_LIB_SUPPORT_TCP_SOCKETS_H_
