@@ -7,7 +7,11 @@ find_package(hwy REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(Protobuf REQUIRED)
+
+# Its CMake package also wants those of civetweb, zlib and curl.
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 
 # gRPC's own CMake package insists on the plug-ins of every language.
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)

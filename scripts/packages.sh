@@ -4,12 +4,12 @@
 
 build_packages=(
   g++ cmake ninja-build make pkg-config
-  libabsl-dev libcli11-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
-  nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+  libabsl-dev libcli11-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
+  nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
 test_packages=(
   ccache libbenchmark-dev libgmock-dev libgtest-dev
-  ethtool iproute2 libgloo-dev libopenmpi-dev nftables openmpi-bin python3 util-linux
+  ethtool iproute2 libgloo-dev libopenmpi-dev nftables openmpi-bin openssl python3 util-linux
 )
 lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
 

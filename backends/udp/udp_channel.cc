@@ -173,10 +173,10 @@ void UdpChannel::Receive(Inbox& inbox) {
     const size_t segment_bytes = SegmentBytes(datagrams[i]);
     Packet rest(&inbox.memory[i * kDatagramBytes], datagrams[i].msg_len);
     longest = std::max(longest, rest.size());
-    while (!rest.empty()) {
+    do {
       inbox.packets.push_back(rest.first(std::min(segment_bytes, rest.size())));
       rest = rest.subspan(inbox.packets.back().size());
-    }
+    } while (!rest.empty());
   }
   // Where the device merges few packets or none, ask for more datagrams.
   receive_datagrams_ = std::min(kReceiveBytes / longest, kMaxDatagrams);

@@ -50,6 +50,7 @@ absl::Status Member::StartEngine(const Settings& settings) {
           },
       .on_long_wait =
           [&client](uint64_t sequence) { client.ReportLongWait(sequence); },
+      .on_warning_overdue = [&client] { client.WarnIfUnanswered(); },
       .on_timeout =
           [&client](uint64_t sequence) { client.ReportTimeout(sequence); },
       .on_stop =

@@ -63,14 +63,13 @@ class GrpcClient final : public ControllerClient {
     const auto answered_by = [&](std::chrono::nanoseconds time) {
       return changed_.wait_until(lock, start + time, answered);
     };
-    const auto warning_time = collectives::WarningTime(application_.timeout);
     if (!answered_by(
-            std::min<std::chrono::nanoseconds>(kWarnAfter, warning_time)) &&
+            std::min<std::chrono::nanoseconds>(kWarnAfter, warning_time())) &&
         call_ == nullptr) {
       log_.Warn(absl::StrCat("waiting for ", title_, " (", obstacle_, "); ",
                              kRemedy));
     }
-    if (!answered_by(warning_time)) Write(StallOf(0, warning_time, true));
+    if (!answered_by(warning_time())) Write(StallOf(0, warning_time(), true));
     if (!answered_by(application_.timeout) &&
         Write(StallOf(0, application_.timeout, false))) {
       changed_.wait_for(lock, kAnswerPatience, answered);
@@ -116,8 +115,16 @@ class GrpcClient final : public ControllerClient {
 
   void ReportLongWait(uint64_t sequence) override {
     const std::lock_guard lock(mutex_);
-    Write(StallOf(sequence, collectives::WarningTime(application_.timeout),
-                  true));
+    warned_ = false;
+    Write(StallOf(sequence, warning_time(), true));
+  }
+
+  void WarnIfUnanswered() override {
+    const std::lock_guard lock(mutex_);
+    if (warned_) return;
+    log_.Warn(absl::StrCat(
+        "no progress for ", ToSeconds(warning_time()), " s, and ", title_,
+        " does not say why; still waiting, until SWITCHML_TIMEOUT"));
   }
 
   void ReportTimeout(uint64_t sequence) override {
@@ -138,6 +145,9 @@ class GrpcClient final : public ControllerClient {
       "program under switchml-run";
 
   bool joined() const { return !assignments_.empty(); }
+  std::chrono::nanoseconds warning_time() const {
+    return collectives::WarningTime(application_.timeout);
+  }
 
   // Needs the lock. So few bytes are written that it never waits for room.
   bool Write(const v1::RankMessage& message) {
@@ -220,6 +230,8 @@ class GrpcClient final : public ControllerClient {
   void Hear(const v1::ControllerMessage& message, const Address& address) {
     if (message.has_warning()) {
       log_.Warn(message.warning());
+      const std::lock_guard lock(mutex_);
+      warned_ = true;
     } else if (message.has_poll()) {
       AnswerPoll();
     } else if (message.has_probe_answer()) {
@@ -279,6 +291,7 @@ class GrpcClient final : public ControllerClient {
   std::optional<Ending> ending_;
   std::optional<Watcher> watcher_;
   std::optional<size_t> longest_probe_;
+  bool warned_ = false;  // Since the latest long wait.
   bool left_ = false;
 
   std::thread thread_;

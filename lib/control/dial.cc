@@ -35,10 +35,6 @@ std::string TlsFault(const Endpoint& endpoint, const std::string& text) {
            "and that SWITCHML_TLS_CA holds the signer of that certificate, "
            "which has not expired";
   }
-  if (absl::StrContains(text, "Failed to create secure") ||
-      absl::StrContains(text, "empty address list")) {
-    return "SWITCHML_TLS_CA holds no whole certificate; copy the file again";
-  }
   return "";
 }
 

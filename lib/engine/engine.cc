@@ -20,6 +20,7 @@ constexpr Time kGrace = std::chrono::seconds(1);
 
 // After this, an error goes out without what the controller could add.
 constexpr Time kControllerPatience = std::chrono::seconds(2);
+constexpr Time kWarningPatience = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -167,12 +168,16 @@ Time Engine::Supervise(const Driver& driver, Time now) {
     GiveUpAt(ending_.ok() ? now + kControllerPatience : now, TimeoutError());
   } else if (now >= warns_at && completed_ >= unwarned_) {
     unwarned_ = completed_ + 1;
+    warning_overdue_at_ = now + kWarningPatience;
     config_.hooks.on_long_wait(completed_);
+  } else if (now >= warning_overdue_at_) {
+    warning_overdue_at_ = protocol::kNever;
+    if (now >= warns_at) config_.hooks.on_warning_overdue();
   }
   if (now >= give_up_at_) Fail(give_up_cause_);
   if (reported_) return give_up_at_;
-  return std::min(completed_ >= unwarned_ ? warns_at : times_out_at,
-                  give_up_at_);
+  return std::min({completed_ >= unwarned_ ? warns_at : times_out_at,
+                   warning_overdue_at_, give_up_at_});
 }
 
 absl::Status Engine::TimeoutError() const {

@@ -30,6 +30,7 @@ namespace switchml::engine {
 struct Hooks {
   std::function<void(uint64_t sequence, const std::string& call)> on_mismatch;
   std::function<void(uint64_t sequence)> on_long_wait;  // At WarningTime.
+  std::function<void()> on_warning_overdue;  // A moment later, if it lasts.
   std::function<void(uint64_t sequence)> on_timeout;
   std::function<void(const collectives::Progress&, const absl::Status& cause)>
       on_stop;
@@ -115,6 +116,7 @@ class Engine {
   uint64_t completed_ = 0;
   collectives::History history_;
   uint64_t unwarned_ = 0;  // The first job whose wait has drawn no warning.
+  Time warning_overdue_at_ = protocol::kNever;
 
   absl::Status ending_;
   uint64_t ending_sequence_ = UINT64_MAX;

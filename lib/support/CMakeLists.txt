@@ -11,4 +11,4 @@ switchml_library(switchml_support
     thread.cc thread.h
     waker.cc waker.h
   PUBLIC absl::status absl::statusor absl::strings Threads::Threads
-  PRIVATE spdlog::spdlog)
+  PRIVATE OpenSSL::Crypto spdlog::spdlog)

@@ -1,8 +1,11 @@
 #include "lib/support/pem.h"
 
 #include <fcntl.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -59,13 +62,29 @@ std::string Clean(std::string text) {
   return absl::StrReplaceAll(clean, {{"\t", " "}});
 }
 
+// gRPC would only log the fault, and report something else.
+bool OpensWithWholeCertificate(const std::string& pem) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
+      BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
+  // With no passphrase at all, OpenSSL would ask the terminal for one.
+  char no_passphrase[] = "";
+  const std::unique_ptr<X509, decltype(&X509_free)> certificate(
+      PEM_read_bio_X509_AUX(input.get(), nullptr, nullptr, no_passphrase),
+      X509_free);
+  ERR_clear_error();
+  return certificate != nullptr;
+}
+
 absl::StatusOr<std::string> ReadChecked(const std::string& path, Pem kind) {
   SWITCHML_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   const std::string pem = Clean(text);
   if (kind == Pem::kCertificates) {
-    if (absl::StrContains(pem, "CERTIFICATE-----")) return pem;
+    if (OpensWithWholeCertificate(pem)) return pem;
     return absl::InvalidArgumentError(
-        "holds no PEM certificate; name one that has a BEGIN CERTIFICATE line");
+        absl::StrContains(pem, "CERTIFICATE-----")
+            ? "holds a damaged certificate; copy it again"
+            : "holds no PEM certificate; name one that has a BEGIN CERTIFICATE "
+              "line");
   }
   if (!absl::StrContains(pem, "PRIVATE KEY-----")) {
     return absl::InvalidArgumentError(

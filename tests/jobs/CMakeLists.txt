@@ -1,5 +1,6 @@
 switchml_library(switchml_test_jobs
   SOURCES
+    certificates.cc certificates.h
     cluster.cc cluster.h
     expect.h
     network.cc network.h

@@ -4,9 +4,14 @@
 #define SWITCHML_TESTS_JOBS_EXPECT_H_
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
+#include <array>
+#include <chrono>
+#include <climits>
 #include <functional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/jobs/cluster.h"
@@ -34,6 +39,24 @@ inline void ExpectFailure(Process& rank, ErrorCode code,
   ASSERT_EQ(rank.Wait(), ExitOf(code)) << rank.Stderr();
   const std::string log = rank.Stderr();
   ExpectPhrases(log.substr(log.rfind("error: ")), phrases);
+}
+
+// How messages name a rank that is a process on this host.
+inline std::string NameOf(int rank, const Process& process) {
+  std::array<char, HOST_NAME_MAX + 1> host = {};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return "rank " + std::to_string(rank) + " (" + host.data() + ", pid " +
+         std::to_string(process.pid()) + ")";
+}
+
+// Whether `condition` comes true before a limit that only a fault reaches.
+inline bool Eventually(const std::function<bool()>& condition) {
+  const auto limit = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > limit) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
 }
 
 inline void ExpectError(const std::function<void()>& action, ErrorCode code,

@@ -6,11 +6,15 @@
 //   say:TEXT        print a line
 //   wait            sleep until SIGUSR1
 //   again           go back to the step after the last `say`, until SIGUSR1
-//   spin:N          sum N unchecked floats for ever, on a second communicator
-//   too fork:exit       fork a child that calls exit(), and wait for it
+//   spin:N          sum N unchecked floats for ever, on two communicators
+//   fork:exit       fork a child that calls exit(), and wait for it
 //   fork:stay       fork a child that sleeps, and print its pid
-//   exit            call exit() with the communicator alive
+//   fork:join       fork a child that joins a session of its own
+//   ticks           take SIGALRM 1,000 times a second from now on
+//   leave           destroy the communicator
+//   exit            call exit() while a collective runs on a second one
 
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,11 +105,15 @@ void Sum(DType dtype, size_t count, Totals& totals) {
   for (const uint32_t bits : sum) totals.checksum = totals.checksum * 31 + bits;
 }
 
-// Keeps work in flight on two communicators, and reports how each one ends.
-void Spin(size_t count) {
+Options SecondOptions() {
   Options options = Options::FromEnv();
   options.session += "-second";
-  Communicator second(options);
+  return options;
+}
+
+// Keeps work in flight on two communicators, and reports how each one ends.
+void Spin(size_t count) {
+  Communicator second(SecondOptions());
   std::vector<float> a(count);
   std::vector<float> b(count);
   std::cout << "spinning" << std::endl;
@@ -120,16 +128,48 @@ void Spin(size_t count) {
       first.Wait();
     }
   } catch (const Error&) {
-    std::cerr << ErrorFrom([&] { Barrier(second); }).what() << "\n";
+    std::cerr << "second: " << ErrorFrom([&] { Barrier(second); }).what()
+              << "\n";
     Barrier(*comm);
   }
+}
+
+void JoinAlone() {
+  Options options = SecondOptions();
+  options.rank = 0;
+  options.world_size = 1;
+  try {
+    Communicator alone(options);
+    Barrier(alone);
+    std::cout << "child joined" << std::endl;
+  } catch (const Error& error) {
+    std::cout << "child: " << error.what() << std::endl;
+  }
+}
+
+void StartTicks() {
+  struct sigaction action = {};  // Without SA_RESTART.
+  action.sa_handler = [](int /*signal*/) {};
+  sigaction(SIGALRM, &action, nullptr);
+  const itimerval every_millisecond = {{0, 1000}, {0, 1000}};
+  setitimer(ITIMER_REAL, &every_millisecond, nullptr);
+}
+
+// exit() destroys the static communicator, but not this one.
+[[noreturn]] void Exit() {
+  Communicator second(SecondOptions());
+  std::vector<float> data(1 << 22);
+  const Request unfinished = AllReduceAsync(second, data.data(), data.data(),
+                                            data.size(), DType::kFloat32);
+  std::exit(0);
 }
 
 void Fork(const std::string& fate) {
   const pid_t child = fork();
   if (child == 0) {
     if (fate == "stay") sleep(120);
-    ErrorFrom([] { Barrier(*comm); });
+    if (fate == "join") JoinAlone();
+    if (comm) std::cout << ErrorFrom([] { Barrier(*comm); }).what() << "\n";
     std::exit(0);
   }
   if (fate == "stay") {
@@ -174,14 +214,18 @@ void Run(const Steps& steps) {
       Spin(std::stoull(argument));
     } else if (verb == "fork") {
       Fork(argument);
+    } else if (verb == "ticks") {
+      StartTicks();
+    } else if (verb == "leave") {
+      comm.reset();
     } else if (verb == "exit") {
-      std::exit(0);
+      Exit();
     } else {
       throw std::invalid_argument("unknown step " + step);
     }
   }
 
-  const Counters counters = comm->counters();
+  const Counters counters = comm ? comm->counters() : Counters();
   std::cout << "sums " << totals.sums << " inexact " << totals.inexact
             << " checksum " << totals.checksum << " packets "
             << counters.packets_sent << " bytes " << counters.bytes_sent

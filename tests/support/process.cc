@@ -144,6 +144,13 @@ void Process::Signal(int signal) {
   if (!exit_code_) kill(pid_, signal);
 }
 
+void Process::Stop() {
+  if (exit_code_) return;
+  Signal(SIGSTOP);
+  siginfo_t info = {};
+  waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
+}
+
 int Process::Wait() {
   if (!Reap(0)) ThrowErrno("waitpid");
   return *exit_code_;

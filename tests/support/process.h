@@ -37,6 +37,9 @@ class Process {
   // Does nothing once the child has been reaped.
   void Signal(int signal);
 
+  // Sends SIGSTOP, and returns once every thread of the child has stopped.
+  void Stop();
+
   // Waits for the child. Returns its exit code, or 128 plus its fatal signal.
   int Wait();
 

@@ -1,0 +1,161 @@
+// What a rank should never send is dropped or refused, and harms no job.
+
+#include "lib/protocol/probe.h"
+#include "tests/faults/raw_client.h"
+#include "tests/jobs/expect.h"
+
+namespace switchml::testing {
+namespace {
+
+using Packet = std::vector<uint8_t>;
+using protocol::Header;
+
+Packet PacketOf(const Header& header) {
+  Packet packet(protocol::kHeaderBytes + header.payload_bytes, 1);
+  protocol::WriteHeader(header, packet.data());
+  return packet;
+}
+
+// A session of one rank, whose packets the test writes.
+class PacketsTest : public ::testing::Test {
+ protected:
+  Header Contribution() const {
+    return {.stripe = static_cast<uint16_t>(stripe.id()),
+            .slot = static_cast<uint16_t>(stripe.first_slot()),
+            .key = stripe.key(),
+            .round = stripe.first_round(),
+            .payload_bytes = 16};
+  }
+
+  Packet Probe() const {
+    Header header = Contribution();
+    header.flags = protocol::kProbe;
+    return PacketOf(header);
+  }
+
+  // Sends 4 malformed packets and 5 foreign ones with these flags.
+  void SendJunk(uint8_t flags) const {
+    Header good = Contribution();
+    good.flags = flags;
+    const auto send = [&](const auto& spoil) {
+      Header header = good;
+      spoil(header);
+      socket.Send(PacketOf(header));
+    };
+    send([](Header& header) { header.version = 9; });
+    for (const size_t size : {1, 39, 60000}) {
+      Packet packet = PacketOf(good);
+      packet.resize(size);
+      socket.Send(packet);
+    }
+    send([](Header& header) { header.key ^= 1; });
+    send([](Header& header) { ++header.stripe; });
+    send([](Header& header) { header.rank = 1; });
+    send([&](Header& header) { header.slot += stripe.slots(); });
+    send([](Header& header) { header.payload_bytes = 1452; });
+  }
+
+  void ExpectDropped(uint64_t malformed, uint64_t foreign) const {
+    v1::Traffic traffic;
+    EXPECT_TRUE(Eventually([&] {
+      traffic = client.Status().traffic();
+      return traffic.dropped_malformed() + traffic.dropped_foreign() >=
+             malformed + foreign;
+    }));
+    EXPECT_EQ(traffic.dropped_malformed(), malformed);
+    EXPECT_EQ(traffic.dropped_foreign(), foreign);
+    EXPECT_FALSE(socket.HasPacket());
+  }
+
+  const Cluster cluster{{.env = {{"SWITCHML_THREADS", "1"}}}};
+  const RawClient client{cluster};
+  std::unique_ptr<RawClient::Call> call = client.Attend(JoinOf("raw", 0, 1));
+  const v1::Stripe stripe = call->Read().value().plan().stripes(0);
+  const RawSocket socket{stripe.port()};
+};
+
+TEST_F(PacketsTest, AStrangersAreCountedAndNeverAnswered) {
+  SendJunk(protocol::kProbe);
+  socket.Send({});
+  // It has the key, but only a probe admits its sender.
+  socket.Send(PacketOf(Contribution()));
+  ExpectDropped(5, 6);
+  EXPECT_EQ(client.Status().traffic().packets_sent(), 0);
+}
+
+TEST_F(PacketsTest, ARanksBadOnesAreCountedAndNeverAnsweredOrAdded) {
+  socket.Send(Probe());
+  ASSERT_EQ(socket.Receive().size(), Probe().size());
+  SendJunk(0);
+  SendJunk(protocol::kQuery);
+  socket.Send({});
+  ExpectDropped(9, 10);
+
+  socket.Send(PacketOf(Contribution()));
+  const Packet result = socket.Receive();
+  EXPECT_EQ(Packet(result.begin() + protocol::kHeaderBytes, result.end()),
+            Packet(16, 1));
+  EXPECT_EQ(client.Status().traffic().packets_sent(), 2);
+}
+
+TEST_F(PacketsTest, ThoseOfAnEndedSessionDoNotReachItsSuccessor) {
+  call.reset();
+  ASSERT_TRUE(Eventually([&] { return client.Status().sessions().empty(); }));
+  Options options = cluster.OptionsOf(0, 1);
+  options.session = "raw";
+  Communicator successor(options);
+  socket.Send(Probe());
+  socket.Send(PacketOf(Contribution()));
+  ExpectDropped(0, 2);
+  std::vector<int32_t> data(4, 7);
+  AllReduce(successor, data.data(), data.size());
+  EXPECT_EQ(data, std::vector<int32_t>(4, 7));
+}
+
+TEST(GuardsTest, JoinsPastTheLimitsAreRefused) {
+  const Cluster cluster;
+  const RawClient client(cluster);
+  const auto refusal = [&](const auto& spoil) {
+    v1::RankMessage message = JoinOf("job", 0, 1);
+    spoil(*message.mutable_join());
+    const auto answer = client.Attend(message)->Read();
+    if (!answer) return std::string("hung up");
+    return answer->ending().message();
+  };
+  using v1::Join;
+  ExpectPhrases(refusal([](Join& join) { join.set_world_size(1 << 30); }),
+                {"1073741824", "at most 256 ranks"});
+  for (const std::string& text :
+       {refusal([](Join& join) { join.set_session(std::string(129, 'x')); }),
+        refusal([](Join& join) { join.set_host(std::string(256, 'x')); }),
+        refusal([](Join& join) { join.set_rank(1); }),
+        refusal([](Join& join) { join.set_threads(17); })}) {
+    ExpectPhrases(text, {"out of range"});
+  }
+  EXPECT_EQ(refusal([](Join& join) { join.set_host(std::string(16384, 'x')); }),
+            "hung up");
+  ExpectPhrases(client.Attend({})->Read().value().ending().message(),
+                {"not a Join"});
+
+  const v1::ControllerStatus status = client.Status();
+  EXPECT_EQ(status.sessions_size(), 0);
+  EXPECT_EQ(status.ranks_refused(), 7);
+}
+
+TEST(GuardsTest, ARankThatNeverReadsIsDroppedAndHoldsUpNoOther) {
+  const Cluster cluster;
+  const RawClient deaf(cluster, /*deaf=*/true);
+  const auto call = deaf.Attend(JoinOf("deaf", 0, 2));
+  v1::RankMessage stall;
+  stall.mutable_stall()->set_warning(true);
+  int written = 0;
+  constexpr int kMost = 100000;
+  while (written < kMost && call->Write(stall)) ++written;
+  EXPECT_LT(written, kMost);
+
+  std::vector<Process> job = cluster.StartJob(2, {"float:1000"});
+  ExpectSuccess(job);
+}
+
+}  // namespace
+}  // namespace switchml::testing
