@@ -4,6 +4,7 @@ switchml_library(switchml_protocol
     operation.h
     pacing.h
     probe.h
+    recovery.cc
     slot_table.cc slot_table.h
     stream.cc stream.h
     stripe.h

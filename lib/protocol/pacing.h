@@ -23,49 +23,84 @@ class Window {
         least_(std::min(limit, kMinPackets) * kResultsPerPacket),
         credit_(most_) {}
 
+  uint32_t limit() const { return most_ / kResultsPerPacket; }
   uint32_t packets() const { return credit_ / kResultsPerPacket; }
   void OnResult() { credit_ = std::min(credit_ + 1, most_); }
   void OnLoss() { credit_ = std::max(credit_ - kResultsPerPacket, least_); }
 
  private:
-  static constexpr uint32_t kResultsPerPacket = 16;
-  // With fewer, no later packet would overtake a lost one.
-  static constexpr uint32_t kMinPackets = 16;
+  // So the window stays open up to about 11% of random loss.
+  static constexpr uint32_t kResultsPerPacket = 8;
+  // With fewer, a path with any delay would idle during each repair.
+  static constexpr uint32_t kMinPackets = 24;
 
   uint32_t most_;
   uint32_t least_;
   uint32_t credit_;
 };
 
-// Fires when no result has come for a while. Asking is cheap and harmless, so
-// it errs on the early side.
+// Fires when no result has come for longer than is usual. It goes by the
+// silences between results, since a round trip is mostly time spent in a queue,
+// during which results keep coming.
 class QueryTimer {
  public:
   Time deadline() const {
     // The pause grows with the silence, so a late rank costs few queries, and
     // a loss after a long wait prolongs it by a quarter at most.
-    return fired_ + std::clamp((fired_ - started_) / 4, Patience(), kMaxPause);
+    return paused_ +
+           std::clamp((paused_ - started_) / 4, Patience(), kMaxPause);
   }
 
-  void Restart(Time now) { started_ = fired_ = now; }
-  void OnFired(Time now) { fired_ = now; }
+  // Whether this silence is more likely a loss than a late rank.
+  bool suspects_loss() const { return wary() && firings_ <= kWaryFirings; }
+
+  void Restart(Time now) {
+    started_ = paused_ = now;
+    firings_ = 0;
+  }
+  void Postpone(Time now) { paused_ = now; }
+  void OnFired(Time now) {
+    paused_ = now;
+    ++firings_;
+  }
+
+  void OnLoss(Time now) { wary_until_ = now + kWaryTime; }
 
   void OnRoundTrip(Time sample) {
-    // A sample includes the wait for the slowest rank, which may be minutes.
-    round_trip_ += (std::min(sample, 4 * Patience()) - round_trip_) / 8;
+    least_round_trip_ = std::min(least_round_trip_, sample);
+  }
+
+  // Learns from the silence that ends `now`.
+  void OnUsualSilence(Time now) {
+    // It includes the wait for the slowest rank, which may be minutes.
+    silence_ += (std::min(now - started_, 2 * Patience()) - silence_) / 8;
   }
 
  private:
-  static constexpr Time kMinPause = std::chrono::milliseconds(2);
+  // Without loss, a shorter pause would only wake a rank for its peers' jitter.
+  static constexpr Time kCalmPause = std::chrono::milliseconds(2);
+  // About what it takes to wake a thread at each end.
+  static constexpr Time kWaryPause = std::chrono::microseconds(100);
   static constexpr Time kMaxPause = std::chrono::milliseconds(500);
+  // After a loss. It outlasts the computation between two steps of training.
+  static constexpr Time kWaryTime = std::chrono::seconds(10);
+  // A repair seldom fails more often than this in a row.
+  static constexpr uint32_t kWaryFirings = 3;
+
+  bool wary() const { return started_ < wary_until_; }
 
   Time Patience() const {
-    return std::clamp(2 * round_trip_, kMinPause, kMaxPause);
+    const Time least =
+        wary() ? std::max(kWaryPause, 2 * least_round_trip_) : kCalmPause;
+    return std::clamp(2 * silence_, least, kMaxPause);
   }
 
-  Time round_trip_{0};
+  Time least_round_trip_ = kCalmPause / 2;
+  Time silence_{0};  // A moving average.
+  Time wary_until_{0};
   Time started_{0};
-  Time fired_{0};
+  Time paused_{0};
+  uint32_t firings_ = 0;
 };
 
 }  // namespace switchml::protocol

@@ -7,6 +7,12 @@
 #include "lib/protocol/tag.h"
 
 namespace switchml::protocol {
+namespace {
+
+// About one send's worth, so asking about them all costs little.
+constexpr uint32_t kFewPackets = 64;
+
+}  // namespace
 
 Stream::Stream(const Stripe& stripe, Share share, int rank, uint32_t window)
     : stripe_(stripe),
@@ -15,13 +21,13 @@ Stream::Stream(const Stripe& stripe, Share share, int rank, uint32_t window)
       slots_(stripe.slots),
       permitted_ahead_(stripe.slots),
       flights_(stripe.slots),
+      asked_(stripe.slots),
       window_(std::clamp(window, 1U, stripe.slots)) {
   for (uint32_t index = 0; index < stripe.slots; ++index) {
     slots_[index].position = index;
     slots_[index].round = stripe.first_round;
   }
   behind_.reserve(stripe.slots);
-  urgent_.reserve(stripe.slots);
 }
 
 void Stream::Enqueue(Operation* operation, uint32_t tag, Time now) {
@@ -54,22 +60,23 @@ Header Stream::HeaderOf(uint32_t index, const Span& span) const {
 
 void Stream::Receive(Bytes packet, Time now) {
   const std::optional<Header> header = ReadHeader(packet);
-  if (!header || !stripe_.Owns(*header) ||
-      (header->flags & kReply) == 0) {
+  if (!header || !stripe_.Owns(*header) || (header->flags & kReply) == 0) {
     ++refused_;
     return;
   }
   if ((header->flags & kProbe) != 0) return;
   const uint32_t index = header->slot - stripe_.first_slot;
   const Slot& slot = slots_[index];
-  if (header->round != slot.round || slot.state == State::kPermitted ||
-      slot.state == State::kMismatched) {
-    return;
-  }
+  if (header->round != slot.round) return;
   if ((header->flags & kQuery) == 0) {
+    if (slot.state != State::kSent && !IsAsked(slot)) return;
     OnResult(index, *header, packet.subspan(kHeaderBytes), now);
+  } else if (!IsAsked(slot)) {
+    return;  // One query earns one resend.
   } else if ((header->flags & kMissing) != 0) {
-    OnMissing(index);
+    OnMissing(index, now);
+  } else {
+    OnHeld(index, now);
   }
 }
 
@@ -79,7 +86,8 @@ void Stream::OnResult(uint32_t index, const Header& header, Bytes payload,
   if ((header.flags & kMismatch) != 0) {
     // It is reported once everything before it has finished, so that all ranks
     // blame the same operation.
-    flights_.Remove(index);
+    Unlink(index);
+    SetHeld(slot, false);
     slot.state = State::kMismatched;
     return;
   }
@@ -101,13 +109,19 @@ void Stream::OnResult(uint32_t index, const Header& header, Bytes payload,
     }
   }
 
-  // A repeat that the timer had to ask for suggests that more was lost.
-  const bool sweep =
-      slot.state == State::kAskedOnTimer && (header.flags & kToAll) == 0;
-  answered_serial_ = std::max(answered_serial_,
-                              sweep ? slot.latest_serial : slot.first_serial);
-  if (now != last_progress_) timer_.OnRoundTrip(now - slot.sent_at);
-  last_progress_ = now;
+  if ((header.flags & kToAll) == 0 && IsAsked(slot)) OnAnswer(slot, true, now);
+  overtaken_serial_ = std::max(overtaken_serial_, slot.first_serial);
+  if (now != last_progress_) {
+    timer_.OnRoundTrip(now - slot.sent_at);
+    // If the timer learnt to wait for other ranks' repairs, each rank would
+    // slow the next. But a long stream's pace is the slowest rank's.
+    if (!answered_in_silence_ || (outstanding() > kFewPackets &&
+                                  slot.first_serial == overtaken_serial_)) {
+      timer_.OnUsualSilence(now);
+    }
+    last_progress_ = now;
+  }
+  answered_in_silence_ = false;
   timer_.Restart(now);
   window_.OnResult();
   Advance(index);
@@ -116,14 +130,14 @@ void Stream::OnResult(uint32_t index, const Header& header, Bytes payload,
 // Ends a slot's round, and with it perhaps some operations.
 void Stream::Advance(uint32_t index) {
   Slot& slot = slots_[index];
-  flights_.Remove(index);
+  Unlink(index);
+  SetHeld(slot, false);
   ++slot.round;
   slot.state = State::kPermitted;
   if (slot.position >= cursor_) {
     ++permitted_ahead_;
   } else {
-    behind_.push_back(slot.position);
-    std::push_heap(behind_.begin(), behind_.end(), std::greater<>());
+    PushBehind(slot.position);
   }
 
   while (slots_[oldest_slot_].position > oldest_) {
@@ -136,79 +150,63 @@ void Stream::Advance(uint32_t index) {
   }
 }
 
-void Stream::OnMissing(uint32_t index) {
-  const Slot& slot = slots_[index];
-  if (slot.state == State::kAskedOnTimer) {
-    answered_serial_ = std::max(answered_serial_, slot.latest_serial);
-  } else if (slot.state != State::kAsked) {
-    return;  // One query earns one resend.
-  }
-  window_.OnLoss();
-  MakeUrgent(index, State::kLost);
+void Stream::PushBehind(uint64_t position) {
+  behind_.push_back(position);
+  std::push_heap(behind_.begin(), behind_.end(), std::greater<>());
 }
 
-void Stream::MakeUrgent(uint32_t index, State state) {
+void Stream::Link(uint32_t index, State state) {
   Slot& slot = slots_[index];
   slot.state = state;
-  if (!slot.urgent) urgent_.push_back(index);
-  slot.urgent = true;
+  slot.latest_serial = next_serial_++;
+  (state == State::kSent ? flights_ : asked_).PushBack(index);
+}
+
+void Stream::Unlink(uint32_t index) {
+  (slots_[index].state == State::kSent ? flights_ : asked_).Remove(index);
+}
+
+void Stream::SetHeld(Slot& slot, bool held) {
+  if (slot.held == held) return;
+  slot.held = held;
+  held_ = held ? held_ + 1 : held_ - 1;
 }
 
 size_t Stream::NextPacket(Time now, uint8_t* packet) {
-  if (const size_t size = NextRecovery(now, packet)) return size;
+  // Behind a burst of queries, a resend could find a shallow queue full every
+  // time.
+  if (lost_ > 0) {
+    if (const size_t size = NextContribution(now, packet)) return size;
+  }
+  if (const size_t size = NextQuery(now, packet)) return size;
+  return NextContribution(now, packet);
+}
 
+size_t Stream::NextContribution(Time now, uint8_t* packet) {
   const std::optional<uint32_t> index = TakePermitted();
   if (!index) return 0;
   Slot& slot = slots_[*index];
-  slot.state = State::kSent;
-  slot.first_serial = slot.latest_serial = next_serial_++;
-  slot.sent_at = now;
-  flights_.PushBack(*index);
-  timer_.Restart(now);
+  if (slot.state == State::kLost) {
+    --lost_;
+    ++retransmissions_;
+    timer_.Postpone(now);
+  } else {
+    if (outstanding() == 0) timer_.Restart(now);
+    slot.first_serial = next_serial_;
+    slot.sent_at = now;
+  }
+  Link(*index, State::kSent);
   return WriteContribution(*index, packet);
-}
-
-size_t Stream::NextRecovery(Time now, uint8_t* packet) {
-  if (flights_.empty()) return 0;
-
-  if (now >= timer_.deadline()) {
-    // The oldest position is the one that some rank can always unblock. The
-    // newest packet is the one that nothing can overtake.
-    timer_.OnFired(now);
-    for (const uint32_t index : {flights_.back(), oldest_slot_}) {
-      const State state = slots_[index].state;
-      if (state == State::kSent || state == State::kAsked ||
-          state == State::kAskedOnTimer) {
-        MakeUrgent(index, State::kTimedOut);
-      }
-    }
-  }
-
-  while (!urgent_.empty()) {
-    const uint32_t index = urgent_.back();
-    urgent_.pop_back();
-    slots_[index].urgent = false;
-    if (slots_[index].state == State::kTimedOut) {
-      return WriteQuery(index, State::kAskedOnTimer, packet);
-    }
-    if (slots_[index].state == State::kLost) {
-      ++retransmissions_;
-      Requeue(index, State::kSent);
-      return WriteContribution(index, packet);
-    }
-  }
-
-  if (slots_[flights_.front()].latest_serial < answered_serial_) {
-    return WriteQuery(flights_.front(), State::kAsked, packet);
-  }
-  return 0;
 }
 
 // Takes the permitted slot with the lowest position, if it may be sent.
 std::optional<uint32_t> Stream::TakePermitted() {
   // The oldest position ignores the window. Otherwise two ranks could each fill
   // theirs with packets that wait for one which the other cannot send.
-  const bool room = flights_.size() < window_.packets();
+  // A packet that the data plane holds fills no queue, but its result still
+  // needs room in the receive buffer.
+  const bool room =
+      outstanding() < std::min(window_.packets() + held_, window_.limit());
 
   if (!behind_.empty()) {
     const uint64_t position = behind_.front();
@@ -230,21 +228,6 @@ std::optional<uint32_t> Stream::TakePermitted() {
     }
   }
   return std::nullopt;
-}
-
-void Stream::Requeue(uint32_t index, State state) {
-  slots_[index].state = state;
-  slots_[index].latest_serial = next_serial_++;
-  flights_.Remove(index);
-  flights_.PushBack(index);
-}
-
-size_t Stream::WriteQuery(uint32_t index, State state, uint8_t* packet) {
-  ++queries_;
-  Requeue(index, state);
-  Header header = HeaderOf(index, SpanAt(slots_[index].position));
-  header.flags = kQuery;
-  return WriteHeader(header, packet);
 }
 
 size_t Stream::WriteContribution(uint32_t index, uint8_t* packet) const {

@@ -38,7 +38,7 @@ class Stream {
   size_t NextPacket(Time now, uint8_t* packet);
 
   Time deadline() const {
-    return flights_.empty() ? kNever : timer_.deadline();
+    return outstanding() == 0 ? kNever : timer_.deadline();
   }
 
   // Operations finish in the order they were queued.
@@ -62,24 +62,24 @@ class Stream {
  private:
   enum class State : uint8_t {
     kPermitted,
-    kSent,
-    kAsked,  // Since a later packet overtook it.
-    kTimedOut,
-    kAskedOnTimer,
-    kLost,
+    kSent,          // In flights_.
+    kAsked,         // In asked_, since a later packet overtook it.
+    kAskedOnTimer,  // In asked_.
+    kLost,          // In behind_, to be sent again.
     kMismatched,
   };
 
   struct Slot {
     uint64_t position = 0;       // Of the chunk that it carries, or will.
     uint64_t first_serial = 0;   // Of this round's first packet.
-    uint64_t latest_serial = 0;  // Of its latest packet or query.
+    uint64_t latest_serial = 0;  // When it last joined flights_ or asked_.
+    uint64_t query_serial = 0;   // Of its first query that has no answer.
     Time sent_at{0};
     uint32_t round = 0;
     uint32_t step = 0;
     uint16_t exponent = 0;
     bool has_exponent = false;
-    bool urgent = false;  // Listed in urgent_.
+    bool held = false;  // The data plane has said "have yours".
     State state = State::kPermitted;
   };
 
@@ -99,16 +99,28 @@ class Stream {
     return index + 1 == stripe_.slots ? 0 : index + 1;
   }
 
-  void OnResult(uint32_t index, const Header& header, Bytes payload, Time now);
-  void OnMissing(uint32_t index);
-  void Advance(uint32_t index);
-  void MakeUrgent(uint32_t index, State state);
+  uint32_t outstanding() const { return flights_.size() + asked_.size(); }
+  static bool IsAsked(const Slot& slot) {
+    return slot.state == State::kAsked || slot.state == State::kAskedOnTimer;
+  }
 
-  size_t NextRecovery(Time now, uint8_t* packet);
+  void OnResult(uint32_t index, const Header& header, Bytes payload, Time now);
+  void Advance(uint32_t index);
+  void PushBehind(uint64_t position);
+  void Link(uint32_t index, State state);
+  void Unlink(uint32_t index);
+  void SetHeld(Slot& slot, bool held);
+
+  size_t NextContribution(Time now, uint8_t* packet);
   std::optional<uint32_t> TakePermitted();
-  size_t WriteQuery(uint32_t index, State state, uint8_t* packet);
   size_t WriteContribution(uint32_t index, uint8_t* packet) const;
-  void Requeue(uint32_t index, State state);
+
+  // These are in recovery.cc.
+  void OnAnswer(const Slot& slot, bool lost, Time now);
+  void OnHeld(uint32_t index, Time now);
+  void OnMissing(uint32_t index, Time now);
+  size_t NextQuery(Time now, uint8_t* packet);
+  size_t WriteQuery(uint32_t index, State state, Time now, uint8_t* packet);
 
   Stripe stripe_;
   Share share_;
@@ -126,16 +138,19 @@ class Stream {
   // busy with an earlier one, whose permit later joins the heap `behind_`.
   uint64_t cursor_ = 0;
   uint32_t cursor_slot_ = 0;
-  uint32_t
-      permitted_ahead_;  // Permitted slots that the cursor has yet to meet.
+  uint32_t permitted_ahead_;  // Slots that the cursor has yet to meet.
   std::vector<uint64_t> behind_;
 
-  // Packets are numbered as they leave. One still in flight with a serial below
-  // `answered_serial_` has been overtaken.
-  FlightList flights_;
+  // Packets are numbered as they leave, and both lists are in that order.
+  FlightList flights_;  // Slots that await a result.
+  FlightList asked_;    // Slots that await the answer to a query.
   uint64_t next_serial_ = 0;
-  uint64_t answered_serial_ = 0;
-  std::vector<uint32_t> urgent_;  // Slots that are kTimedOut or kLost.
+  uint64_t overtaken_serial_ = 0;  // A result below this is overdue.
+  uint64_t answered_serial_ = 0;   // And so is an answer below this.
+  uint32_t held_ = 0;              // How many slots are held.
+  uint32_t lost_ = 0;              // How many are kLost.
+  bool ask_oldest_ = false;        // The timer's second query is due.
+  bool answered_in_silence_ = false;
 
   Window window_;
   QueryTimer timer_;

@@ -1,6 +1,7 @@
 switchml_library(switchml_simulator
   SOURCES
     link.cc link.h
+    networks.h
     random.h
     scenario.h
     search.cc search.h
@@ -10,7 +11,9 @@ switchml_library(switchml_simulator
   PRIVATE switchml_aggregator switchml_backends)
 
 switchml_test(protocol_test
-  SOURCES exhaustive_test.cc packet_test.cc random_test.cc scenario_test.cc
+  SOURCES
+    exhaustive_test.cc loss_test.cc packet_test.cc random_test.cc
+    scenario_test.cc
   LINK switchml_simulator switchml_aggregator)
 
 switchml_program(protocol_goodput SOURCES goodput.cc LINK switchml_simulator)

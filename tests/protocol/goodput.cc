@@ -1,46 +1,70 @@
 // Prints the protocol's goodput under loss, in virtual time, for tuning it.
+// An argument keeps only the rows whose names contain it.
 
+#include <array>
 #include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "tests/protocol/networks.h"
 #include "tests/protocol/simulator.h"
 
 namespace switchml::protocol {
 namespace {
 
-Report Measure(int ranks, size_t mebibytes, double loss, size_t queue_bytes) {
-  const Path path = {.gigabits = 1, .queue_bytes = queue_bytes, .loss = loss};
-  return Simulate({.ranks = std::vector<RankPlan>(ranks, {.window = 712}),
-                   .jobs = {{Data::kInt32, mebibytes << 18, true}},
-                   .slots = 1424,
-                   .lanes = 362,
-                   .up = path,
-                   .down = path});
+constexpr std::array kLosses = {0.0, 0.0001, 0.001, 0.01, 0.05, 0.1};
+
+struct Row {
+  std::string name;
+  Scenario scenario;
+};
+
+std::vector<Row> Rows() {
+  const Scenario large = Gigabit(4, 16 * kMebibyte);
+  const Scenario medium = Gigabit(4, kMebibyte, 16);
+  const Scenario wide = Gigabit(32, 4 * kMebibyte);
+  std::vector<Row> rows = {
+      {"16 MiB", large},
+      {"1 MiB", medium},
+      {"1 KiB", Gigabit(4, 1024, 1000)},
+      {"32 ranks", wide},
+      {"Tofino", OnTofino(Gigabit(4, 4 * kMebibyte))},
+      {"slow rank", WithSlowRank(large)},
+      {"shallow 16 MiB", Shallow(large)},
+      {"shallow 1 MiB", Shallow(medium)},
+      {"shallow 32 ranks", Shallow(wide)},
+      {"shallow slow rank", Shallow(WithSlowRank(large))},
+      {"shallow fast uplinks", Shallow(WithFastUplinks(large))}};
+  for (size_t i = 0, singles = rows.size(); i < singles; ++i) {
+    rows.push_back({rows[i].name + ", runs", InRuns(rows[i].scenario)});
+  }
+  return rows;
 }
 
-void PrintRows(int ranks, size_t mebibytes) {
-  constexpr size_t kDeep = 8 << 20;
-  constexpr size_t kShallow = 64 << 10;
-  double lossless = 0;
-  for (const size_t queue_bytes : {kDeep, kShallow}) {
-    for (const double loss : {0.0, 0.001, 0.01, 0.05}) {
-      const Report report = Measure(ranks, mebibytes, loss, queue_bytes);
-      if (lossless == 0) lossless = report.goodput;
-      std::printf("%5d %4zu %9zu %5.1f%% %6.3f %5.1f%% %9.0f %9.0f %s\n", ranks,
-                  mebibytes, queue_bytes >> 10, 100 * loss, report.goodput,
-                  100 * report.goodput / lossless, 1.0 * report.queries / ranks,
-                  1.0 * report.resends / ranks, report.failure.c_str());
-    }
+void Print(const Row& row) {
+  std::printf("%-27s", row.name.c_str());
+  for (const double loss : kLosses) {
+    const Report report = Simulate(Losing(loss, row.scenario));
+    const double packets = Contributions(row.scenario);
+    std::printf(" | %5.3f %4.2f %4.2f%s", report.goodput,
+                report.queries / packets, report.resends / packets,
+                report.failure.c_str());
   }
+  std::puts("");
 }
 
 }  // namespace
 }  // namespace switchml::protocol
 
-int main() {
-  std::puts("ranks  MiB queue KiB   loss   Gb/s  share   queries   resends");
-  for (const size_t mebibytes : {1, 16}) {
-    for (const int ranks : {4, 32}) {
-      switchml::protocol::PrintRows(ranks, mebibytes);
-    }
+int main(int argc, char** argv) {
+  const std::string_view filter = argc > 1 ? argv[1] : "";
+  std::printf("Gb/s, then queries and resends for each chunk\n%-27s", "loss");
+  for (const double loss : switchml::protocol::kLosses) {
+    std::printf(" | %14g%%", 100 * loss);
+  }
+  std::puts("");
+  for (const auto& row : switchml::protocol::Rows()) {
+    if (row.name.find(filter) != std::string::npos) Print(row);
   }
 }

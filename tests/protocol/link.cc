@@ -9,8 +9,10 @@ constexpr size_t kFramingBytes = 42;  // Ethernet, IPv4 and UDP headers.
 
 }  // namespace
 
-Link::Arrivals Link::Carry(size_t bytes, Time now, const Fate& fate) {
-  const Time sent = std::max(now, free_at_) + TimeToSend(bytes + kFramingBytes);
+Link::Arrivals Link::Carry(size_t packets, size_t bytes, Time now,
+                           const Fate& fate) {
+  const Time sent =
+      std::max(now, free_at_) + TimeToSend(packets * (bytes + kFramingBytes));
   if (path_.queue_bytes != 0 && sent - now > TimeToSend(path_.queue_bytes)) {
     return {};
   }

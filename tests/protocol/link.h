@@ -1,4 +1,4 @@
-// One simulated link: decides when, and how often, each packet arrives.
+// One simulated link: decides when, and how often, each run arrives.
 
 #ifndef SWITCHML_TESTS_PROTOCOL_LINK_H_
 #define SWITCHML_TESTS_PROTOCOL_LINK_H_
@@ -19,9 +19,15 @@ class Link {
     std::optional<Time> duplicate;
   };
 
-  Link(const Path& path, uint64_t seed) : path_(path), random_(seed) {}
+  Link(const Path& path, double speed, uint64_t seed)
+      : path_(path), random_(seed) {
+    path_.gigabits *= speed;
+  }
 
-  Arrivals Carry(size_t bytes, Time now, const Fate& fate);
+  uint32_t run_packets() const { return path_.run_packets; }
+
+  // Carries a run of `packets`, each of `bytes`.
+  Arrivals Carry(size_t packets, size_t bytes, Time now, const Fate& fate);
 
  private:
   Time TimeToSend(size_t bytes) const;

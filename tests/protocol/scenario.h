@@ -41,6 +41,7 @@ struct RankPlan {
   Time pause_at = kNever;
   Time pause{0};
   Time dies_at = kNever;
+  double link_speed = 1;                 // As a multiple of the paths' rates.
   std::map<size_t, Job> disagrees = {};  // Its own calls, by sequence number.
 };
 
@@ -49,6 +50,9 @@ struct Path {
   Time latency = std::chrono::microseconds(25);
   double gigabits = 0;     // Per second. Zero is unlimited.
   size_t queue_bytes = 0;  // Zero is unlimited.
+  // Packets of one size that are sent together travel, and are lost, in runs of
+  // up to this many, as with segmentation offload.
+  uint32_t run_packets = 1;
   double loss = 0;
   double bursts = 0;  // The chance that a packet begins a run of losses.
   uint32_t burst_packets = 8;

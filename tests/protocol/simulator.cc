@@ -25,9 +25,16 @@ struct Packet {
   std::vector<uint8_t> bytes;
 };
 
+// A link, and the run that is being gathered for it.
+struct Port {
+  Link link;
+  std::vector<Packet> run = {};
+  Fate fate = {};
+};
+
 struct Worker {
-  Link up;
-  Link down;
+  Port up;
+  Port down;
   Time wake_at;
   Time next_call;
   std::vector<Stream> streams = {};
@@ -43,6 +50,7 @@ class Simulator {
 
  private:
   void Send(int rank, uint32_t stripe, Bytes bytes);
+  void Flush(Port& port);
   void Deliver(Packet packet);
   void Wake(int rank);
   void Collect(int rank);
@@ -69,8 +77,9 @@ Simulator::Simulator(const Scenario& scenario)
       buffer_(scenario.StripeAt(0).packet_bytes()) {
   Random seeds(scenario.seed);
   for (const RankPlan& plan : scenario.ranks) {
-    workers_.push_back({Link(scenario.up, seeds.Next()),
-                        Link(scenario.down, seeds.Next()), plan.start,
+    workers_.push_back({{Link(scenario.up, plan.link_speed, seeds.Next())},
+                        {Link(scenario.down, plan.link_speed, seeds.Next())},
+                        plan.start,
                         plan.start});
   }
   for (uint32_t index = 0; index < scenario.stripes; ++index) {
@@ -94,8 +103,12 @@ Report Simulator::Run(Time limit) {
     if (now_ > limit) break;
     if (arrival == now_) {
       Deliver(std::move(network_.extract(network_.begin()).mapped()));
+      if (network_.empty() || network_.begin()->first != now_) {
+        for (Worker& worker : workers_) Flush(worker.down);
+      }
     } else {
       Wake(static_cast<int>(next - workers_.begin()));
+      Flush(next->up);
     }
   }
   Summarize();
@@ -111,13 +124,25 @@ void Simulator::Send(int rank, uint32_t stripe, Bytes bytes) {
   const bool reply = (header->flags & kReply) != 0;
   const Fate fate =
       scenario_.script ? scenario_.script({rank, *header, now_}) : Fate();
-  Link& link = reply ? workers_[rank].down : workers_[rank].up;
-  const auto [first, duplicate] = link.Carry(bytes.size(), now_, fate);
-  for (const std::optional<Time>& arrival : {first, duplicate}) {
-    if (!arrival) continue;
-    network_.emplace(*arrival,
-                     Packet{rank, stripe, reply, {bytes.begin(), bytes.end()}});
+  Port& port = reply ? workers_[rank].down : workers_[rank].up;
+  if (!port.run.empty() && port.run[0].bytes.size() != bytes.size()) {
+    Flush(port);
   }
+  port.run.push_back({rank, stripe, reply, {bytes.begin(), bytes.end()}});
+  if (fate.lost || fate.duplicate_after) port.fate = fate;
+  if (port.run.size() == port.link.run_packets()) Flush(port);
+}
+
+void Simulator::Flush(Port& port) {
+  if (port.run.empty()) return;
+  const auto [first, duplicate] =
+      port.link.Carry(port.run.size(), port.run[0].bytes.size(), now_,
+                      std::exchange(port.fate, {}));
+  for (Packet& packet : port.run) {
+    if (duplicate) network_.emplace(*duplicate, packet);
+    if (first) network_.emplace(*first, std::move(packet));
+  }
+  port.run.clear();
 }
 
 void Simulator::Deliver(Packet packet) {
