@@ -9,6 +9,7 @@ switchml_library(switchml_sessions
     sessions.cc sessions.h
     slot_pool.cc slot_pool.h
     software_dataplane.cc software_dataplane.h
+    text.cc text.h
   PUBLIC switchml_aggregator switchml_proto)
 target_compile_definitions(switchml_sessions PRIVATE SWITCHML_VERSION="${PROJECT_VERSION}")
 
@@ -16,6 +17,9 @@ switchml_program(switchml-controller INSTALL
   SOURCES
     attendance.cc attendance.h
     main.cc
+    metrics.cc metrics.h
     server.cc server.h
     service.cc service.h
-  LINK switchml_backends switchml_sessions CLI11::CLI11)
+  LINK switchml_backends switchml_sessions CLI11::CLI11 PkgConfig::PROMETHEUS)
+
+add_subdirectory(ctl)

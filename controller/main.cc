@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "backends/factory.h"
+#include "controller/metrics.h"
 #include "controller/server.h"
 #include "controller/sessions.h"
 #include "controller/software_dataplane.h"
@@ -27,6 +29,7 @@ constexpr int kUsageExitCode = 2;
 struct Flags {
   std::string listen = "127.0.0.1:50099";
   std::string emulate;
+  std::optional<std::string> metrics;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
 };
@@ -76,6 +79,30 @@ absl::StatusOr<Server::Config> ServerConfigOf(const Flags& flags) {
   return config;
 }
 
+// Null without the flag.
+absl::StatusOr<std::unique_ptr<Metrics>> StartMetrics(const Flags& flags,
+                                                      Sessions& sessions,
+                                                      const Log& log) {
+  if (!flags.metrics) return nullptr;
+  // There is no usual port, and one picked unasked would hide a mistake.
+  const absl::StatusOr<HostPort> name = HostPort::Parse(*flags.metrics, 0);
+  if (!name.ok() || (name->port == 0 && !flags.metrics->ends_with(":0"))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--metrics is ", Quoted(*flags.metrics),
+                     "; write HOST:PORT, such as 127.0.0.1:9464"));
+  }
+  SWITCHML_ASSIGN_OR_RETURN(const auto addresses, Address::Resolve(*name));
+  SWITCHML_ASSIGN_OR_RETURN(auto metrics,
+                            Metrics::Start(addresses.front(), sessions));
+  if (!addresses.front().IsLoopback()) {
+    log.Warn(
+        "--metrics takes no token, so anyone who can reach its address can "
+        "read the names of sessions and hosts; guard it with a firewall, or "
+        "serve it on 127.0.0.1");
+  }
+  return metrics;
+}
+
 absl::Status Serve(const Flags& flags) {
   // Before any thread starts, so that all of them inherit the mask.
   sigset_t stop_signals;
@@ -101,6 +128,9 @@ absl::Status Serve(const Flags& flags) {
       SoftwareDataplane::Start({address, threads, !flags.emulate.empty()},
                                std::move(transport), log));
   Sessions sessions(*dataplane, log);
+  // First to start and so last to stop, which can take it two seconds.
+  SWITCHML_ASSIGN_OR_RETURN(const auto metrics,
+                            StartMetrics(flags, sessions, log));
   SWITCHML_ASSIGN_OR_RETURN(const auto server, Server::Start(config, sessions));
   if (config.token.empty() && !address.IsLoopback()) {
     log.Warn(
@@ -108,7 +138,11 @@ absl::Status Serve(const Flags& flags) {
         "SWITCHML_TOKEN here and on the ranks");
   }
   std::cout << "listening on " << address.WithPort(server->port()).ToString()
-            << std::endl;
+            << "\n";
+  if (metrics) {
+    std::cout << "metrics on " << metrics->address().ToString() << "\n";
+  }
+  std::cout.flush();
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
@@ -128,6 +162,9 @@ int Main(int argc, char** argv) {
   app.add_option("--emulate", flags.emulate,
                  "Offer only what this switch can do")
       ->transform(CLI::IsMember({"tofino"}, CLI::ignore_case));
+  app.add_option("--metrics", flags.metrics,
+                 "Serve Prometheus metrics there, over HTTP with no token")
+      ->type_name("HOST:PORT");
   CLI::Option* const cert =
       app.add_option("--tls-cert", flags.tls_cert,
                      "Serve gRPC over TLS, with this PEM certificate chain")

@@ -1,0 +1,16 @@
+# Apart from the program so that tests can try settings that they cannot make.
+switchml_library(switchml_host_checks
+  SOURCES host_checks.cc host_checks.h route.cc route.h
+  PUBLIC switchml_support
+  PRIVATE switchml_protocol switchml_udp)
+
+switchml_program(switchml-ctl INSTALL
+  SOURCES
+    client.cc client.h
+    doctor.cc doctor.h
+    json.cc
+    main.cc
+    survey.cc survey.h
+    table.cc
+  LINK switchml::switchml switchml_dial switchml_host_checks switchml_sessions
+       absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,172 @@
+#include "controller/ctl/doctor.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <optional>
+#include <random>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "controller/ctl/host_checks.h"
+#include "controller/text.h"
+#include "lib/protocol/wire.h"
+#include "lib/support/status.h"
+#include "switchml/switchml.h"
+
+namespace switchml::ctl {
+namespace {
+
+// 4 MiB: several windows, so that buffers that overflow show as loss.
+constexpr size_t kSumElements = 1 << 20;
+
+Finding Failed(const absl::Status& status) {
+  return {Verdict::kFailed, MessageOf(status)};
+}
+
+Finding Unchecked(const std::string& reason) {
+  return {Verdict::kWarning, "not checked: " + reason};
+}
+
+Finding CheckController(const control::Endpoint& endpoint,
+                        const absl::StatusOr<v1::ControllerStatus>& status) {
+  if (!status.ok()) return Failed(status.status());
+  const std::string text = absl::StrCat(
+      endpoint.name.ToString(), " runs version ", status->version(), " with ",
+      status->dataplane(), endpoint.authorities.empty() ? "" : ", over TLS");
+  constexpr char kRemedy[] = "; install the same release on both hosts";
+  if (status->wire_version() != protocol::kVersion) {
+    return {
+        Verdict::kFailed,
+        absl::StrCat(text, ", and speaks protocol ", status->wire_version(),
+                     " where this host speaks ", protocol::kVersion, kRemedy)};
+  }
+  if (status->version() != SWITCHML_VERSION) {
+    return {
+        Verdict::kWarning,
+        absl::StrCat(text, ", but this host has " SWITCHML_VERSION, kRemedy)};
+  }
+  return {Verdict::kOk, text};
+}
+
+// Not FromEnv: a job's variables, or junk in them, are none of its business.
+Options TrialOptions(const control::Endpoint& endpoint,
+                     const std::string& tls_ca) {
+  std::random_device random;
+  Options options;
+  options.controller = endpoint.name.ToString();
+  options.token = endpoint.token;
+  options.tls_ca = tls_ca;
+  options.session = absl::StrFormat("doctor-%08x%08x", random(), random());
+  options.rank = 0;
+  options.world_size = 1;
+  options.timeout = kPatience;
+  options.log = "off";
+  return options;
+}
+
+std::optional<Grant> GrantOf(Client& client, const std::string& name) {
+  const absl::StatusOr<v1::ControllerStatus> status = client.GetStatus();
+  if (!status.ok()) return std::nullopt;
+  const auto session =
+      std::ranges::find(status->sessions(), name, &v1::SessionStatus::name);
+  if (session == status->sessions().end()) return std::nullopt;
+  return Grant{session->payload_bytes(), status->max_payload_bytes()};
+}
+
+// A lone rank's packets go to the aggregator and back like any others.
+Finding CheckSum(Communicator& comm) {
+  std::vector<int32_t> in(kSumElements);
+  std::iota(in.begin(), in.end(), 1);
+  std::vector<int32_t> out(in.size());
+  AllReduce(comm, in.data(), out.data(), in.size(), DType::kInt32);
+  if (out != in) {
+    return {Verdict::kFailed,
+            "a sum came back wrong; check the cards and cables on the path "
+            "(`ethtool -S DEVICE`), and else report a bug"};
+  }
+  const Counters counters = comm.counters();
+  const std::string text = absl::StrCat(
+      "a sum of ",
+      counters.packets_sent - counters.queries - counters.retransmissions,
+      " packets came back right");
+  if (counters.retransmissions == 0) return {Verdict::kOk, text};
+  return {Verdict::kWarning,
+          absl::StrCat(text, ", but ", counters.retransmissions,
+                       " were sent again; look for drops with `ip -s link` and "
+                       "`nstat -a` on both hosts, and on the switches")};
+}
+
+// Sets `grant` if it gets as far as joining.
+Finding CheckUdp(Client& client, const std::string& tls_ca,
+                 std::optional<Grant>& grant) {
+  try {
+    const Options options = TrialOptions(client.endpoint(), tls_ca);
+    Communicator comm(options);
+    grant = GrantOf(client, options.session);
+    return CheckSum(comm);
+  } catch (const Error& error) {
+    return {Verdict::kFailed, error.what()};
+  }
+}
+
+class Report {
+ public:
+  explicit Report(std::ostream& out) : out_(out) {}
+
+  void Add(const char* check, const Finding& finding) {
+    constexpr std::array kWords = {"ok", "warning", "failed"};
+    passed_ &= finding.verdict != Verdict::kFailed;
+    out_ << absl::StrFormat("%-7s  %-12s  %s",
+                            kWords[static_cast<int>(finding.verdict)], check,
+                            controller::Printable(finding.text))
+         << std::endl;
+  }
+
+  bool passed() const { return passed_; }
+
+ private:
+  std::ostream& out_;
+  bool passed_ = true;
+};
+
+void CheckDevice(const std::optional<Address>& controller,
+                 const std::optional<Grant>& grant, Report& report) {
+  if (!controller) {
+    report.Add("route", Unchecked("the controller's name has no address"));
+    return;
+  }
+  const absl::StatusOr<Route> route = Route::To(*controller);
+  if (!route.ok()) {
+    report.Add("route", Unchecked(MessageOf(route.status())));
+    return;
+  }
+  report.Add("route", {Verdict::kOk,
+                       absl::StrCat(route->device, " leads to ", route->peer)});
+  report.Add("mtu", CheckMtu(*route, grant));
+  const absl::StatusOr<Offloads> offloads = OffloadsOf(route->device);
+  for (const auto& [name, check] : {std::pair{"checksums", &CheckChecksums},
+                                    {"segmentation", &CheckSegmentation},
+                                    {"gro", &CheckGro}}) {
+    report.Add(name, offloads.ok() ? check(*route, *offloads)
+                                   : Unchecked(MessageOf(offloads.status())));
+  }
+}
+
+}  // namespace
+
+bool RunDoctor(Client& client, const std::string& tls_ca, std::ostream& out) {
+  Report report(out);
+  report.Add("controller",
+             CheckController(client.endpoint(), client.GetStatus()));
+  std::optional<Grant> grant;
+  report.Add("udp", report.passed() ? CheckUdp(client, tls_ca, grant)
+                                    : Unchecked("it needs the controller"));
+  CheckDevice(client.address(), grant, report);
+  const absl::StatusOr<BufferLimits> limits = BufferLimits::OfThisHost();
+  report.Add("buffers", limits.ok() ? CheckBuffers(*limits, grant)
+                                    : Failed(limits.status()));
+  return report.passed();
+}
+
+}  // namespace switchml::ctl
