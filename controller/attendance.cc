@@ -19,26 +19,35 @@ constexpr std::chrono::milliseconds kTickPeriod(50);
 // What a tag in the completion queue points to.
 using Handler = std::function<void(bool ok)>;
 
+// What all calls share.
+struct Desk {
+  Service& service;
+  grpc::ServerCompletionQueue& queue;
+  int calls = 0;  // With the one that is awaited.
+};
+
 // One call. It owns itself until that has finished. Any thread may call Send;
 // all else runs on the queue's.
 class Attendance {
  public:
-  static void AwaitNext(Service& service, grpc::ServerCompletionQueue& queue) {
-    auto* const self = new Attendance(service, queue);
-    service.RequestAttend(&self->context_, &self->call_, &queue, &queue,
-                          &self->on_called_);
+  static void AwaitNext(Desk& desk) {
+    auto* const self = new Attendance(desk);
+    desk.service.RequestAttend(&self->context_, &self->call_, &desk.queue,
+                               &desk.queue, &self->on_called_);
   }
 
  private:
-  Attendance(Service& service, grpc::ServerCompletionQueue& queue)
-      : service_(service), queue_(queue) {}
+  explicit Attendance(Desk& desk) : desk_(desk), service_(desk.service) {
+    ++desk_.calls;
+  }
+  ~Attendance() { --desk_.calls; }
 
   void OnCalled(bool ok) {
     if (!ok) {
       delete this;
       return;
     }
-    AwaitNext(service_, queue_);
+    AwaitNext(desk_);
     if (const absl::Status status = service_.Authenticate(context_);
         !status.ok()) {
       return Refuse(status);
@@ -110,8 +119,8 @@ class Attendance {
     }
   }
 
+  Desk& desk_;
   Service& service_;
-  grpc::ServerCompletionQueue& queue_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<v1::ControllerMessage, v1::RankMessage> call_{
       &context_};
@@ -132,16 +141,18 @@ class Attendance {
 
 void ServeRanks(Service& service, grpc::ServerCompletionQueue& queue) {
   using Clock = std::chrono::system_clock;  // The only one that gRPC takes.
-  Attendance::AwaitNext(service, queue);
-  while (true) {
+  Desk desk = {service, queue};
+  Attendance::AwaitNext(desk);
+  while (desk.calls > 0) {
     const Clock::time_point deadline = service.sessions().Tick()
                                            ? Clock::now() + kTickPeriod
                                            : Clock::time_point::max();
     void* tag = nullptr;
     bool ok = false;
-    const auto event = queue.AsyncNext(&tag, &ok, deadline);
-    if (event == grpc::CompletionQueue::SHUTDOWN) return;
-    if (event == grpc::CompletionQueue::TIMEOUT) continue;
+    if (queue.AsyncNext(&tag, &ok, deadline) !=
+        grpc::CompletionQueue::GOT_EVENT) {
+      continue;
+    }
     // A copy, since the handler may destroy its owner.
     const Handler handler = *static_cast<Handler*>(tag);
     handler(ok);

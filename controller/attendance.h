@@ -9,8 +9,8 @@
 
 namespace switchml::controller {
 
-// Returns once the server and then the queue have been shut down. It never
-// waits for a rank, so one that stops reading holds up no other.
+// Returns once the server has been shut down and every call has finished. It
+// never waits for a rank, so one that stops reading holds up no other.
 void ServeRanks(Service& service, grpc::ServerCompletionQueue& queue);
 
 }  // namespace switchml::controller

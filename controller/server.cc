@@ -56,9 +56,11 @@ class GrpcServer final : public Server {
       : service_(token, sessions) {}
 
   ~GrpcServer() override {
+    // Otherwise the ranks whose calls end first would be blamed to the others.
+    service_.sessions().EndAll();
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
-    if (queue_) queue_->Shutdown();
     if (thread_.joinable()) thread_.join();
+    if (queue_) queue_->Shutdown();
     server_.reset();
   }
 

@@ -33,6 +33,8 @@ class Session {
   void Hear(int rank, const v1::RankMessage& message, Time now);
   // `leave` is null if the rank went without a word.
   void Depart(int rank, const v1::Leave* leave);
+  // Tells all ranks, unless it has ended already. It must have started.
+  void End(const absl::Status& status, std::optional<uint64_t> sequence);
 
   // While ranks wait to be told why they stall, Tick must be called now and
   // then, since a stopped rank sends nothing that would prompt the answer.
@@ -55,7 +57,6 @@ class Session {
   void OnMismatch(int rank, const v1::Mismatch& mismatch);
   void OnStallWhileForming(int rank, const v1::Stall& stall);
   void AnswerStalls();
-  void End(const absl::Status& status, std::optional<uint64_t> sequence);
   void ReleaseSlotsIfUnneeded();
 
   Roster roster_;

@@ -122,6 +122,18 @@ void Sessions::Depart(const Seat& seat, const v1::Leave* leave) {
   sessions_.erase(seat.session);
 }
 
+void Sessions::EndAll() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [id, session] : sessions_) {
+    if (session.forming()) continue;
+    session.End(
+        absl::UnavailableError(absl::StrCat(
+            "the controller was stopped while session ", Quoted(session.name()),
+            " ran; start it and the job again")),
+        std::nullopt);
+  }
+}
+
 void Sessions::NoteRefusal(const std::string& peer,
                            const absl::Status& reason) {
   log_.Info(absl::StrCat("refused ", peer, ": ", reason.message()));
@@ -156,6 +168,7 @@ v1::ControllerStatus Sessions::Describe() {
   status.set_uptime_seconds(ToSeconds(now - started_at_));
   status.set_slots(dataplane_.abilities().slots);
   status.set_free_slots(planner_.free_slots());
+  status.set_max_payload_bytes(dataplane_.abilities().max_payload_bytes);
   uint64_t failed = sessions_failed_;
   for (const auto& [id, session] : sessions_) {
     v1::SessionStatus& entry = *status.add_sessions() = session.Describe(now);

@@ -38,6 +38,9 @@ class Sessions {
   void Hear(const Seat& seat, const v1::RankMessage& message);
   void Depart(const Seat& seat, const v1::Leave* leave);
 
+  // Tells the ranks of every started session that the controller is stopping.
+  void EndAll();
+
   // Counts and logs a rank that was turned away, here or before it got here.
   void NoteRefusal(const std::string& peer, const absl::Status& reason);
 

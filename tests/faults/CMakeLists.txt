@@ -1,5 +1,6 @@
 switchml_job_test(faults_test
   SOURCES
+    chaos_test.cc
     detection_test.cc
     guards_test.cc
     life_cycle_test.cc

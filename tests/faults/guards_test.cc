@@ -148,10 +148,13 @@ TEST(GuardsTest, ARankThatNeverReadsIsDroppedAndHoldsUpNoOther) {
   const auto call = deaf.Attend(JoinOf("deaf", 0, 2));
   v1::RankMessage stall;
   stall.mutable_stall()->set_warning(true);
-  int written = 0;
-  constexpr int kMost = 100000;
-  while (written < kMost && call->Write(stall)) ++written;
-  EXPECT_LT(written, kMost);
+  // Each is answered with a warning.
+  EXPECT_TRUE(Eventually([&] {
+    for (int i = 0; i < 1000; ++i) {
+      if (!call->Write(stall)) return true;
+    }
+    return false;
+  }));
 
   std::vector<Process> job = cluster.StartJob(2, {"float:1000"});
   ExpectSuccess(job);

@@ -269,8 +269,10 @@ TEST_P(ControllerLossTest, FailsBusyAndIdleRanksAndNewJobsWorkAfterARestart) {
   std::vector<Process> job = cluster.StartJob(2, {"float:100000"});
   ExpectSuccess(job);
   for (Process* rank : {&busy[0], &busy[1], &idle[0]}) {
-    ExpectFailure(*rank, ErrorCode::kUnavailable,
-                  {"lost the controller at 127.0.0.1:50099", "start it"});
+    ExpectFailure(*rank, ErrorCode::kUnavailable, {"start it and the job"});
+    EXPECT_THAT(rank->Stderr(), ::testing::ContainsRegex(
+                                    "lost the controller at 127.0.0.1:50099|"
+                                    "the controller was stopped"));
   }
 }
 

@@ -5,6 +5,7 @@
 //   barrier
 //   say:TEXT        print a line
 //   wait            sleep until SIGUSR1
+//   nap             sleep for up to 20 ms, differently on each rank
 //   again           go back to the step after the last `say`, until SIGUSR1
 //   spin:N          sum N unchecked floats for ever, on two communicators
 //   fork:exit       fork a child that calls exit(), and wait for it
@@ -205,6 +206,8 @@ void Run(const Steps& steps) {
       loop_start = next;
     } else if (verb == "wait") {
       while (sigwaitinfo(&go, nullptr) < 0) continue;
+    } else if (verb == "nap") {
+      usleep((totals.sums + comm->rank()) * 7919 % 20000);
     } else if (verb == "again") {
       // The ranks must all stop after the same round.
       int32_t stop = sigtimedwait(&go, nullptr, &no_time) > 0 ? 1 : 0;
