@@ -16,6 +16,8 @@ namespace switchml::testing {
 namespace {
 
 struct Job {
+  bool doomed() const { return !killed.empty() || frozen || lost_controller; }
+
   std::string name;
   // Only such a job may be frozen for good, or lose a rank while it forms.
   bool hasty = false;
@@ -44,7 +46,9 @@ class Schedule {
       Sleep(30);
       Disturb();
     }
+    // A doomed job is never told to finish, so it must notice by itself.
     for (Job& job : jobs_) {
+      if (job.doomed()) continue;
       for (Process& rank : job.ranks) rank.Signal(SIGUSR1);
     }
     for (Job& job : jobs_) Check(job);
@@ -170,7 +174,7 @@ class Schedule {
 
   void Check(Job& job) {
     SCOPED_TRACE(story_ + "checking " + job.name);
-    if (job.killed.empty() && !job.hasty && !job.lost_controller) {
+    if (!job.doomed() && !job.hasty) {
       return ExpectSuccess(job.ranks);
     }
     for (int rank = 0; rank < std::ssize(job.ranks); ++rank) {
@@ -194,8 +198,7 @@ class Schedule {
     };
     // A hasty job's timeouts reach its other ranks in several forms.
     EXPECT_TRUE(
-        (code == 0 && job.hasty && job.killed.empty() && !job.frozen &&
-         !job.lost_controller) ||
+        (code == 0 && !job.doomed()) ||
         (code == ExitOf(ErrorCode::kPeerFailed) &&
          std::ranges::any_of(job.killed, blames)) ||
         (job.lost_controller &&
