@@ -17,6 +17,8 @@ constexpr uint64_t kMaxJobsInFlight = 1024;
 // For a rank that vanished after its last collective: by then the aggregator
 // has every result, and they only need fetching.
 constexpr Time kGrace = std::chrono::seconds(1);
+// While results still come, as on a slow link, the grace goes on.
+constexpr Time kLastSilence = std::chrono::milliseconds(200);
 
 // After this, an error goes out without what the controller could add.
 constexpr Time kControllerPatience = std::chrono::seconds(2);
@@ -174,10 +176,12 @@ Time Engine::Supervise(const Driver& driver, Time now) {
     warning_overdue_at_ = protocol::kNever;
     if (now >= warns_at) config_.hooks.on_warning_overdue();
   }
-  if (now >= give_up_at_) Fail(give_up_cause_);
-  if (reported_) return give_up_at_;
+  const Time gives_up_at =
+      std::max(give_up_at_, driver.last_progress() + kLastSilence);
+  if (now >= gives_up_at) Fail(give_up_cause_);
+  if (reported_) return gives_up_at;
   return std::min({completed_ >= unwarned_ ? warns_at : times_out_at,
-                   warning_overdue_at_, give_up_at_});
+                   warning_overdue_at_, gives_up_at});
 }
 
 absl::Status Engine::TimeoutError() const {
