@@ -1,6 +1,7 @@
 #include "lib/support/pem.h"
 
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
@@ -102,6 +103,9 @@ absl::StatusOr<std::string> ReadChecked(const std::string& path, Pem kind) {
 
 absl::StatusOr<std::string> ReadPem(const std::string& setting,
                                     const std::string& path, Pem kind) {
+  // All TLS starts here. OpenSSL would otherwise free itself at exit, while a
+  // static communicator has yet to say goodbye through it.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   absl::StatusOr<std::string> pem = ReadChecked(path, kind);
   if (pem.ok()) return pem;
   return absl::InvalidArgumentError(absl::StrCat(
