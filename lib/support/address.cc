@@ -22,6 +22,28 @@ bool IsHostCharacter(char c) {
          c == ':' || c == '%';
 }
 
+absl::StatusOr<std::vector<Address>> LookUp(const HostPort& name, int flags) {
+  addrinfo hints = {};
+  hints.ai_flags = flags;
+  hints.ai_socktype = SOCK_DGRAM;
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(name.host.c_str(), nullptr, &hints, &found)) {
+    return absl::UnavailableError(absl::StrCat(
+        "cannot resolve ", Quoted(name.host), ": ", gai_strerror(error)));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found,
+                                                             freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = found; entry != nullptr;
+       entry = entry->ai_next) {
+    addresses.push_back(Address(entry->ai_addr).WithPort(name.port));
+  }
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [](const Address& a) { return a.family() == AF_INET; });
+  return addresses;
+}
+
 }  // namespace
 
 absl::StatusOr<HostPort> HostPort::Parse(const std::string& text,
@@ -73,24 +95,7 @@ Address::Address(const sockaddr* address) {
 }
 
 absl::StatusOr<std::vector<Address>> Address::Resolve(const HostPort& name) {
-  addrinfo hints = {};
-  hints.ai_socktype = SOCK_DGRAM;
-  addrinfo* found = nullptr;
-  if (const int error =
-          getaddrinfo(name.host.c_str(), nullptr, &hints, &found)) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot resolve ", Quoted(name.host), ": ", gai_strerror(error)));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found,
-                                                             freeaddrinfo);
-  std::vector<Address> addresses;
-  for (const addrinfo* entry = found; entry != nullptr;
-       entry = entry->ai_next) {
-    addresses.push_back(Address(entry->ai_addr).WithPort(name.port));
-  }
-  std::stable_partition(addresses.begin(), addresses.end(),
-                        [](const Address& a) { return a.family() == AF_INET; });
-  return addresses;
+  return LookUp(name, 0);
 }
 
 absl::StatusOr<Address> Address::FromUri(const std::string& uri) {
@@ -98,7 +103,7 @@ absl::StatusOr<Address> Address::FromUri(const std::string& uri) {
       absl::StrReplaceAll(uri.substr(uri.find(':') + 1),
                           {{"%5B", "["}, {"%5D", "]"}, {"%25", "%"}});
   SWITCHML_ASSIGN_OR_RETURN(const HostPort name, HostPort::Parse(text, 0));
-  SWITCHML_ASSIGN_OR_RETURN(const auto addresses, Resolve(name));
+  SWITCHML_ASSIGN_OR_RETURN(const auto addresses, LookUp(name, AI_NUMERICHOST));
   return addresses.front();
 }
 

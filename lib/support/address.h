@@ -36,7 +36,7 @@ class Address {
   // At least one address, IPv4 first.
   static absl::StatusOr<std::vector<Address>> Resolve(const HostPort& name);
 
-  // Reads a peer as gRPC names it: "ipv4:127.0.0.1:50099".
+  // Reads a peer as gRPC names it: "ipv4:127.0.0.1:50099". Resolves no name.
   static absl::StatusOr<Address> FromUri(const std::string& uri);
 
   int family() const { return storage_.v4.sin_family; }
