@@ -92,7 +92,8 @@ std::vector<Assignment> ReadPlan(const v1::Plan& plan, int ranks,
   }
   std::vector<Assignment> assignments;
   for (const v1::Stripe& stripe : plan.stripes()) {
-    if (stripe.slots() == 0 ||
+    if (stripe.id() > UINT16_MAX || stripe.port() > UINT16_MAX ||
+        stripe.slots() == 0 ||
         uint64_t{stripe.first_slot()} + stripe.slots() > protocol::kMaxSlots) {
       return {};
     }
