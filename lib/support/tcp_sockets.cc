@@ -34,8 +34,9 @@ std::vector<TcpSocket> SocketsWhere(const std::function<bool(int fd)>& wanted) {
        !error && entry != end; entry.increment(error)) {
     int fd = -1;
     struct stat file = {};
+    // By its path, since the descriptor may be another thread's to close.
     if (!absl::SimpleAtoi(entry->path().filename().string(), &fd) ||
-        fstat(fd, &file) != 0 || !S_ISSOCK(file.st_mode)) {
+        stat(entry->path().c_str(), &file) != 0 || !S_ISSOCK(file.st_mode)) {
       continue;
     }
     const TcpSocket socket = {fd, file.st_ino};
