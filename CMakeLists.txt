@@ -4,6 +4,7 @@ project(switchml VERSION 0.1.0 LANGUAGES C CXX
 
 option(BUILD_TESTING "Build the tests and the benchmarks that need other libraries" ON)
 option(SWITCHML_WERROR "Treat compiler warnings as errors" OFF)
+set(SWITCHML_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -22,6 +22,13 @@ if(SWITCHML_WERROR)
 endif()
 add_link_options(LINKER:--as-needed)
 
+if(SWITCHML_SANITIZE)
+  add_compile_options(-fsanitize=${SWITCHML_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${SWITCHML_SANITIZE})
+  # Catches an index that is past a container's size, but within its memory.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()
+
 # Lets `target` and its dependents include the headers among the remaining
 # arguments by their path from the project's root. The root itself is on no
 # include path, so a header of a folder that is not linked cannot be found.

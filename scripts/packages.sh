@@ -12,6 +12,7 @@ test_packages=(
   ethtool iproute2 libgloo-dev libopenmpi-dev nftables openmpi-bin openssl python3 util-linux
 )
 lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
+sanitizer_packages=(clang libclang-rt-dev llvm) # llvm turns addresses into lines.
 
 # Installs those of the named packages that are missing.
 install_packages() {
