@@ -1,0 +1,32 @@
+switchml_library(switchml_fuzz_support INTERFACE SOURCES check.h dice.h)
+
+# switchml_fuzzer(name SOURCES files... [BORROW files...] LINK libs...)
+# BORROW names code under test that is in no library which could be linked.
+function(switchml_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;BORROW;LINK")
+  list(TRANSFORM ARG_BORROW PREPEND "${PROJECT_SOURCE_DIR}/")
+  if(SWITCHML_SANITIZE MATCHES "fuzzer")
+    switchml_program(${name} SOURCES ${ARG_SOURCES} ${ARG_BORROW})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # Only so that clang-tidy finds the compile commands.
+    add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARG_SOURCES})
+    switchml_expose_headers(${name} ${ARG_SOURCES} ${ARG_BORROW})
+  endif()
+  target_link_libraries(${name} PRIVATE switchml_fuzz_support ${ARG_LINK})
+endfunction()
+
+switchml_fuzzer(packets_fuzzer
+  SOURCES packets_fuzzer.cc
+  LINK switchml_aggregator switchml_backends switchml_collectives)
+
+switchml_fuzzer(control_fuzzer
+  SOURCES control_fuzzer.cc
+  LINK switchml_backends switchml_control switchml_sessions)
+
+switchml_fuzzer(text_fuzzer
+  SOURCES text_fuzzer.cc
+  BORROW bench/flags.cc bench/flags.h
+         launcher/failure.h launcher/flags.cc launcher/flags.h
+         lib/api/settings.cc lib/api/settings.h
+  LINK switchml::switchml switchml_bench_pattern switchml_control CLI11::CLI11)

@@ -1,0 +1,329 @@
+// Fuzzes both ends of the control call: ranks join, speak and depart as the
+// input says, in sessions with a real data plane on loopback; and the library
+// reads plans and endings that no controller of ours would send.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <future>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "aggregator/aggregator.h"
+#include "backends/factory.h"
+#include "controller/sessions.h"
+#include "controller/software_dataplane.h"
+#include "lib/control/messages.h"
+#include "lib/protocol/probe.h"
+#include "lib/protocol/stream.h"
+#include "lib/protocol/terms.h"
+#include "lib/support/status.h"
+#include "tests/fuzz/check.h"
+#include "tests/fuzz/dice.h"
+
+namespace switchml::fuzz {
+namespace {
+
+constexpr size_t kMaxPresent = 12;
+
+const Address& Loopback() {
+  static const Address address = Address::FromUri("ipv4:127.0.0.1:0").value();
+  return address;
+}
+
+// The pool is small, so that it runs out, and so that a session is cheap.
+std::unique_ptr<controller::Dataplane> StartDataplane(bool switch_lanes) {
+  auto transport = backends::MakeTransport("udp", Log()).value();
+  auto aggregator = aggregator::Aggregator::Start(
+                        transport->Listen(Loopback()).value(), 1, Log())
+                        .value();
+  return std::make_unique<controller::SoftwareDataplane>(
+      controller::Abilities{.name = "a small data plane",
+                            .max_ranks = 32,
+                            .slots = switch_lanes ? 8U : 128U,
+                            .slot_block = 2,
+                            .min_payload_bytes = 256,
+                            .max_payload_bytes = switch_lanes ? 256U : 1024U,
+                            .switch_lanes = switch_lanes},
+      std::move(transport), std::move(aggregator));
+}
+
+std::string RollText(Dice& dice) {
+  if (!dice.Rarely()) return dice.Bytes(dice.Below(4));
+  std::string text(dice.Below(256) * 8, 'x');  // Past every limit.
+  return text;
+}
+
+v1::Join RollJoin(Dice& dice) {
+  const uint32_t ranks = 1 + dice.Below(6);
+  v1::Join join;
+  join.set_world_size(dice.Mostly(ranks));
+  join.set_rank(dice.Mostly(dice.Below(ranks)));
+  join.set_wire_version(dice.Mostly<uint32_t>(protocol::kVersion));
+  join.set_session(dice.Rarely() ? RollText(dice) : std::to_string(ranks));
+  join.set_encoding(dice.Rarely() ? RollText(dice) : "auto");
+  join.set_host(RollText(dice));
+  join.set_threads(dice.Mostly(1 + dice.Below(4)));
+  join.set_max_packet_bytes(dice.Mostly(270 + 5 * dice.Below(256)));
+  return join;
+}
+
+v1::Report RollReport(Dice& dice) {
+  v1::Report report;
+  report.set_submitted(dice.Mostly<uint64_t>(dice.Below(3)));
+  report.set_completed(dice.Mostly<uint64_t>(dice.Below(3)));
+  report.set_waiting_seconds(dice.Mostly<double>(dice.Below(2)));
+  report.set_last_calls(RollText(dice));
+  return report;
+}
+
+v1::RankMessage RollMessage(Dice& dice) {
+  v1::RankMessage message;
+  switch (dice.Below(6)) {
+    case 0:
+      *message.mutable_report() = RollReport(dice);
+      break;
+    case 1:
+      message.mutable_mismatch()->set_sequence(dice.Mostly<uint64_t>(1));
+      message.mutable_mismatch()->set_call(RollText(dice));
+      break;
+    case 2:
+      message.mutable_stall()->set_sequence(dice.Mostly<uint64_t>(1));
+      message.mutable_stall()->set_seconds(dice.Mostly(1.5));
+      message.mutable_stall()->set_warning(dice.Flip());
+      break;
+    case 3:
+      // Stripes are numbered from zero.
+      message.mutable_probe_question()->set_stripe(dice.Mostly(dice.Below(4)));
+      break;
+    case 4:
+      *message.mutable_join() = RollJoin(dice);
+      break;
+    default:  // As a later version's message would arrive.
+      break;
+  }
+  return message;
+}
+
+v1::Plan RollPlan(Dice& dice) {
+  v1::Plan plan;
+  plan.set_payload_bytes(dice.Mostly(4 * dice.Below(256)));
+  plan.set_switch_lanes(dice.Flip());
+  for (uint32_t count = dice.Below(4); count > 0; --count) {
+    v1::Stripe& stripe = *plan.add_stripes();
+    stripe.set_id(dice.Mostly(count));
+    stripe.set_first_slot(dice.Mostly(protocol::kMaxSlots - dice.Below(256)));
+    stripe.set_slots(dice.Mostly(dice.Below(16)));
+    stripe.set_first_round(dice.Mostly(protocol::kFirstRound));
+    stripe.set_window(dice.Mostly(dice.Below(16)));
+    stripe.set_port(dice.Mostly(1 + dice.Below(256)));
+  }
+  return plan;
+}
+
+// Whether the library takes the plan. If so, it takes all of it as given, and
+// can send by it.
+bool Follows(const v1::Plan& plan, int ranks) {
+  const std::vector<control::Assignment> assignments =
+      control::ReadPlan(plan, ranks, Loopback());
+  if (assignments.empty()) return false;
+  FUZZ_CHECK(std::cmp_equal(assignments.size(), plan.stripes_size()));
+  for (int i = 0; i < plan.stripes_size(); ++i) {
+    const auto& [stripe, window, aggregator] = assignments[i];
+    FUZZ_CHECK(stripe.id == plan.stripes(i).id());
+    FUZZ_CHECK(aggregator.port() == plan.stripes(i).port());
+    // Gathering floats gives each rank a lane.
+    FUZZ_CHECK(
+        std::cmp_greater_equal(stripe.payload_bytes / protocol::kLaneBytes,
+                               stripe.switch_lanes ? ranks : 1));
+    const auto header = protocol::ReadHeader(
+        protocol::MakeProbe(stripe, ranks - 1, stripe.payload_bytes));
+    FUZZ_CHECK(header && stripe.Owns(*header));
+    FUZZ_CHECK(protocol::Stream(stripe, {}, 0, window).window() > 0);
+  }
+  return true;
+}
+
+void ReadStrangeAnswers(Dice& dice) {
+  const int ranks = 1 + dice.Below(protocol::kMaxRanks);
+  Follows(RollPlan(dice), ranks);
+
+  v1::Ending message;
+  message.set_code(dice.Mostly(dice.Below(20)));
+  message.set_message(RollText(dice));
+  if (dice.Flip()) message.set_sequence(dice.Mostly<uint64_t>(0));
+  const control::Ending ending = control::ReadEnding(message);
+  FUZZ_CHECK(!ending.cause.ok());
+  FUZZ_CHECK(MessageOf(ending.cause) == message.message());
+  FUZZ_CHECK(ending.sequence.has_value() == message.has_sequence());
+}
+
+// A rank, from its join until it departs.
+struct Caller {
+  void Hear(const v1::ControllerMessage& message) {
+    if (message.has_plan()) {
+      FUZZ_CHECK(!plan);
+      plan = message.plan();
+      FUZZ_CHECK(Follows(*plan, join.world_size()));
+      FUZZ_CHECK(protocol::kHeaderBytes + plan->payload_bytes() <=
+                 join.max_packet_bytes());
+    } else if (message.has_ending()) {
+      const absl::Status cause = control::ReadEnding(message.ending()).cause;
+      FUZZ_CHECK(!absl::IsUnknown(cause) && IsOneLine(MessageOf(cause)));
+      // A timeout takes the session's slots back.
+      if (absl::IsDeadlineExceeded(cause)) plan.reset();
+    } else if (message.has_warning()) {
+      FUZZ_CHECK(IsOneLine(message.warning()));
+    }
+  }
+
+  v1::Join join;
+  controller::Seat seat = {};
+  v1::RankMessage report = control::ReportOf({});
+  std::optional<v1::Plan> plan = {};
+};
+
+class Controller {
+ public:
+  Controller(Dice& dice, controller::Dataplane& dataplane)
+      : dice_(dice), sessions_(dataplane, Log()) {}
+
+  void Step() {
+    const uint32_t move = dice_.Below(12);
+    if (move == 0) return ReadStrangeAnswers(dice_);
+    if (move == 1) return Join(RollJoin(dice_));
+    if (move == 2) return JoinAll(RollJoin(dice_));
+    if (move == 3) return AnswerPolls();
+    if (move == 4) return CheckStatus();
+    if (callers_.empty()) return;
+    const auto caller =
+        std::next(callers_.begin(), dice_.Below(callers_.size()));
+    if (move == 5) return Depart(caller);
+    const v1::RankMessage message = RollMessage(dice_);
+    if (message.has_report()) caller->report = message;
+    sessions_.Hear(caller->seat, message);
+  }
+
+  void Finish() {
+    while (!callers_.empty()) Depart(callers_.begin());
+    FUZZ_CHECK(!sessions_.Tick());
+    const v1::ControllerStatus status = sessions_.Describe();
+    FUZZ_CHECK(status.sessions().empty());
+    FUZZ_CHECK(status.free_slots() == status.slots());
+    FUZZ_CHECK(status.sessions_failed() <= status.sessions_started());
+  }
+
+ private:
+  void Join(const v1::Join& join) {
+    if (callers_.size() == kMaxPresent) return;
+    // ASan reports any message that is sent after the caller has been erased.
+    Caller& caller = callers_.emplace_back(Caller{join});
+    const absl::StatusOr<controller::Seat> seat = sessions_.Join(
+        join, Loopback(),
+        [&caller](const v1::ControllerMessage& sent) { caller.Hear(sent); });
+    if (!seat.ok()) {
+      FUZZ_CHECK(IsOneLine(MessageOf(seat.status())));
+      callers_.pop_back();
+      return;
+    }
+    caller.seat = *seat;
+    FUZZ_CHECK(join.rank() < join.world_size());
+    for (const Caller& other : callers_) {
+      if (&other != &caller) CheckPair(caller, other);
+    }
+  }
+
+  void JoinAll(v1::Join join) {
+    const uint32_t ranks = std::min<uint32_t>(join.world_size(), kMaxPresent);
+    for (uint32_t rank = 0; rank < ranks; ++rank) {
+      join.set_rank(rank);
+      Join(join);
+    }
+  }
+
+  // The ranks of a session agree, and different sessions share no slot.
+  static void CheckPair(const Caller& a, const Caller& b) {
+    if (a.seat.session == b.seat.session) {
+      FUZZ_CHECK(a.seat.rank != b.seat.rank);
+      FUZZ_CHECK(a.join.session() == b.join.session());
+      FUZZ_CHECK(a.join.world_size() == b.join.world_size());
+      FUZZ_CHECK(a.join.encoding() == b.join.encoding());
+      FUZZ_CHECK(a.plan.value_or(v1::Plan()).SerializeAsString() ==
+                 b.plan.value_or(v1::Plan()).SerializeAsString());
+    } else if (a.plan && b.plan) {
+      for (const v1::Stripe& x : a.plan->stripes()) {
+        for (const v1::Stripe& y : b.plan->stripes()) {
+          FUZZ_CHECK(x.id() != y.id());
+          FUZZ_CHECK(x.first_slot() + x.slots() <= y.first_slot() ||
+                     y.first_slot() + y.slots() <= x.first_slot());
+        }
+      }
+    }
+  }
+
+  void Depart(std::list<Caller>::iterator caller) {
+    std::optional<v1::Leave> leave;
+    if (dice_.Flip()) {
+      *leave.emplace().mutable_report() = RollReport(dice_);
+      leave->set_reason(RollText(dice_));
+    }
+    sessions_.Depart(caller->seat, leave ? &*leave : nullptr);
+    callers_.erase(caller);
+  }
+
+  void Report() {
+    for (const Caller& caller : callers_) {
+      sessions_.Hear(caller.seat, caller.report);
+    }
+  }
+
+  void AnswerPolls() {
+    Report();
+    FUZZ_CHECK(!sessions_.Tick());
+  }
+
+  void CheckStatus() {
+    // Describe waits for the ranks' reports, so it needs a thread of its own.
+    auto described =
+        std::async(std::launch::async, [this] { return sessions_.Describe(); });
+    while (described.wait_for(std::chrono::microseconds(100)) !=
+           std::future_status::ready) {
+      Report();
+    }
+    Report();  // Leaves the same state, however the threads took turns.
+
+    const v1::ControllerStatus status = described.get();
+    size_t ranks = 0;
+    uint32_t slots = status.free_slots();
+    for (const v1::SessionStatus& session : status.sessions()) {
+      FUZZ_CHECK(!session.ranks().empty());
+      ranks += session.ranks_size();
+      slots += session.slots();
+    }
+    FUZZ_CHECK(ranks == callers_.size() && slots == status.slots());
+    FUZZ_CHECK(
+        v1::ControllerStatus().ParseFromString(status.SerializeAsString()));
+  }
+
+  Dice& dice_;
+  controller::Sessions sessions_;
+  std::list<Caller> callers_;
+};
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const auto software = StartDataplane(false);
+  static const auto tofino = StartDataplane(true);
+  Dice dice({data, size});
+  Controller controller(dice, dice.Flip() ? *tofino : *software);
+  while (!dice.empty()) controller.Step();
+  controller.Finish();
+  return 0;
+}
+
+}  // namespace switchml::fuzz

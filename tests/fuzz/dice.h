@@ -1,0 +1,60 @@
+// Reads a fuzzer's input as a series of choices.
+
+#ifndef SWITCHML_TESTS_FUZZ_DICE_H_
+#define SWITCHML_TESTS_FUZZ_DICE_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+
+namespace switchml::fuzz {
+
+// For one thread. Past the input's end, every choice is zero.
+class Dice {
+ public:
+  explicit Dice(std::span<const uint8_t> input) : rest_(input) {}
+
+  bool empty() const { return rest_.empty(); }
+
+  template <typename T>
+  T Any() {
+    T value = {};
+    const std::string bytes = Bytes(sizeof(value));
+    std::memcpy(&value, bytes.data(), bytes.size());
+    return value;
+  }
+
+  // Takes one byte, so it never gives more than 255.
+  uint32_t Below(size_t limit) {
+    if (empty()) return 0;
+    const uint8_t byte = rest_.front();
+    rest_ = rest_.subspan(1);
+    return byte % limit;
+  }
+
+  bool Flip() { return Below(2) == 1; }
+  // Seldom enough that most inputs get past a check which this would fail.
+  bool Rarely() { return Below(16) == 15; }
+
+  template <typename T>
+  T Mostly(T usual) {
+    return Rarely() ? Any<T>() : usual;
+  }
+
+  // At most `size` bytes.
+  std::string Bytes(size_t size) {
+    const auto taken = rest_.first(std::min(size, rest_.size()));
+    rest_ = rest_.subspan(taken.size());
+    return {reinterpret_cast<const char*>(taken.data()), taken.size()};
+  }
+
+ private:
+  std::span<const uint8_t> rest_;
+};
+
+}  // namespace switchml::fuzz
+
+#endif  // SWITCHML_TESTS_FUZZ_DICE_H_

@@ -1,0 +1,292 @@
+// Fuzzes both ends of the wire. Real streams sum real tensors through a slot
+// table, while the input loses, repeats, reorders, alters and invents packets.
+// An altered packet keeps the stripe's key, unless that is what was altered.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "aggregator/reduce.h"
+#include "backends/factory.h"
+#include "lib/collectives/operations.h"
+#include "lib/protocol/probe.h"
+#include "lib/protocol/slot_table.h"
+#include "lib/protocol/stream.h"
+#include "tests/fuzz/check.h"
+#include "tests/fuzz/dice.h"
+
+namespace switchml::fuzz {
+namespace {
+
+using protocol::Header;
+using protocol::kHeaderBytes;
+using protocol::kLaneBytes;
+using protocol::Verdict;
+
+// Each has an allocation of its own, so that ASan sees a read past its end.
+using Packet = std::vector<uint8_t>;
+
+constexpr int kTable = -1;  // As a packet's destination.
+constexpr size_t kMaxCalls = 4;
+// Far more than the largest calls need, so that only a livelock gets here.
+constexpr int kMaxPackets = 100'000;
+
+protocol::Stripe RollStripe(Dice& dice) {
+  protocol::Stripe stripe = {.id = 7, .key = 0x5eed1e55};
+  stripe.ranks = 1 + dice.Below(4);
+  stripe.slots = 1 + dice.Below(6);
+  stripe.first_slot = dice.Flip() ? protocol::kMaxSlots - stripe.slots : 0;
+  stripe.first_round -= dice.Below(8);  // So that rounds wrap.
+  stripe.payload_bytes = (stripe.ranks + dice.Below(20)) * kLaneBytes;
+  stripe.switch_lanes = dice.Flip();
+  return stripe;
+}
+
+// A second reading of docs/protocol.md, which shares no code with the first.
+bool BelongsTo(const protocol::Stripe& stripe, const Packet& packet) {
+  if (packet.size() < kHeaderBytes) return false;
+  const auto field = [&packet](size_t offset, size_t bytes) {
+    uint32_t value = 0;
+    while (bytes-- > 0) value = value << 8 | packet[offset++];
+    return value;
+  };
+  const uint32_t slot = field(6, 2);
+  const uint32_t payload = field(22, 2);
+  return field(0, 1) == protocol::kVersion &&
+         std::cmp_less(field(2, 1), stripe.ranks) && field(4, 2) == stripe.id &&
+         slot >= stripe.first_slot && slot < stripe.first_slot + stripe.slots &&
+         field(8, 4) == stripe.key && payload % 4 == 0 &&
+         payload <= stripe.payload_bytes && packet.size() == 24 + payload;
+}
+
+// One rank's part of a collective.
+struct Part {
+  std::vector<uint32_t> in;
+  std::vector<uint32_t> out;
+  std::unique_ptr<protocol::Operation> operation;
+};
+
+struct Collective {
+  DType dtype;
+  std::vector<Part> parts;
+};
+
+class Session {
+ public:
+  explicit Session(Dice& dice)
+      : dice_(dice),
+        stripe_(RollStripe(dice)),
+        encoding_(static_cast<collectives::Encoding>(dice.Below(3))),
+        table_(stripe_, aggregator::Reduce) {
+    for (int rank = 0; rank < stripe_.ranks; ++rank) {
+      streams_.emplace_back(stripe_, protocol::Share(), rank,
+                            1 + dice.Below(stripe_.slots));
+    }
+    Call();
+  }
+
+  void Step() {
+    const uint32_t move = dice_.Below(10);
+    if (move == 0) return Call();
+    if (move == 1) return Wait();
+    if (move == 2) return Invent();
+    if (wire_.empty()) return;
+    const auto chosen = wire_.begin() + dice_.Below(wire_.size());
+    auto [to, packet] = *chosen;
+    if (move == 3) return Forge(to, Altered(packet));
+    if (move != 4) wire_.erase(chosen);  // Else it comes twice.
+    if (move != 5) Deliver(to, packet);  // Else it is lost.
+  }
+
+  // Nothing short of a forgery with the key may keep the sums from coming right
+  // once the network has healed.
+  void Finish() {
+    for (const int rank : table_.MissingRanks()) {
+      FUZZ_CHECK(rank >= 0 && rank < stripe_.ranks);
+    }
+    if (forged_) return;
+    for (int turn = 0; !std::ranges::all_of(streams_, &protocol::Stream::idle);
+         ++turn) {
+      FUZZ_CHECK(turn < kMaxPackets);
+      if (wire_.empty()) {
+        Wait();
+        continue;
+      }
+      const auto [to, packet] = std::move(wire_.front());
+      wire_.pop_front();
+      Deliver(to, packet);
+    }
+    FUZZ_CHECK(table_.MissingRanks().empty());
+    for (const Collective& collective : collectives_) CheckSums(collective);
+  }
+
+ private:
+  void Call() {
+    if (collectives_.size() == kMaxCalls) return;
+    const DType dtype = dice_.Flip() ? DType::kInt32 : DType::kFloat32;
+    const size_t count = dice_.Below(64);
+    // Small strides keep to one binade, and large ones meet NaN and infinity.
+    auto bits = dice_.Any<uint32_t>();
+    const uint32_t stride = 0x9e3779b9U >> dice_.Below(32);
+
+    const uint64_t sequence = collectives_.size();
+    Collective& collective = collectives_.emplace_back(
+        Collective{dtype, std::vector<Part>(stripe_.ranks)});
+    for (int rank = 0; rank < stripe_.ranks; ++rank) {
+      Part& part = collective.parts[rank];
+      part.in.resize(count);
+      part.out.resize(count);
+      for (uint32_t& element : part.in) element = bits += stride;
+      const collectives::Call call = {collectives::Kind::kAllReduce,
+                                      part.in.data(), part.out.data(), count,
+                                      dtype};
+      const collectives::Layout layout = {
+          rank, stripe_.ranks,
+          static_cast<uint32_t>(stripe_.payload_bytes / kLaneBytes),
+          stripe_.switch_lanes, encoding_};
+      part.operation = collectives::MakeOperation(
+          call, layout, backends::MakeTensor(call.in, call.out));
+      streams_[rank].Enqueue(part.operation.get(),
+                             call.Tag(sequence, encoding_), now_);
+      Drain(rank);
+    }
+  }
+
+  // Until the next timer fires.
+  void Wait() {
+    protocol::Time next = protocol::kNever;
+    for (const protocol::Stream& stream : streams_) {
+      next = std::min(next, stream.deadline());
+    }
+    if (next == protocol::kNever) return;
+    now_ = std::max(now_, next);
+    for (int rank = 0; rank < stripe_.ranks; ++rank) Drain(rank);
+  }
+
+  void Invent() {
+    const int to = static_cast<int>(dice_.Below(stripe_.ranks + 1)) + kTable;
+    if (dice_.Flip()) {
+      const std::string bytes = dice_.Bytes(dice_.Below(64));
+      return Forge(to, {bytes.begin(), bytes.end()});
+    }
+    const int rank = dice_.Below(stripe_.ranks);
+    Deliver(to, protocol::MakeProbe(stripe_, rank,
+                                    dice_.Flip() ? stripe_.payload_bytes : 0));
+  }
+
+  Packet Altered(Packet packet) {
+    if (dice_.Flip()) {
+      Header header = protocol::LoadHeader(packet.data());
+      header.payload_bytes = dice_.Below(stripe_.payload_bytes + 8);
+      packet.resize(protocol::WriteHeader(header, packet.data()));
+    }
+    for (uint32_t edits = dice_.Below(4); edits > 0; --edits) {
+      const size_t offset = dice_.Below(packet.size());
+      packet[offset] ^= dice_.Any<uint8_t>();
+    }
+    if (dice_.Rarely()) packet.resize(dice_.Below(packet.size() + 8));
+    packet.shrink_to_fit();
+    return packet;
+  }
+
+  void Forge(int to, const Packet& packet) {
+    forged_ |= BelongsTo(stripe_, packet);
+    if (const auto header = protocol::ReadHeader(packet)) {
+      Packet again = packet;
+      std::memset(again.data(), 0, kHeaderBytes);
+      FUZZ_CHECK(protocol::WriteHeader(*header, again.data()) == packet.size());
+      FUZZ_CHECK(again == packet);
+    }
+    Deliver(to, packet);
+  }
+
+  void Deliver(int to, const Packet& packet) {
+    now_ += std::chrono::microseconds(1);
+    if (to == kTable) return DeliverToTable(packet);
+    protocol::Stream& stream = streams_[to];
+    const uint64_t refused = stream.refused();
+    const uint64_t finished = stream.finished();
+    stream.Receive(packet, now_);
+    if (!BelongsTo(stripe_, packet)) {
+      FUZZ_CHECK(stream.refused() == refused + 1);
+      FUZZ_CHECK(stream.finished() == finished);
+      FUZZ_CHECK(!protocol::IsProbeEcho(stripe_, packet));
+    }
+    FUZZ_CHECK(stream.finished() <= collectives_.size());
+    FUZZ_CHECK(forged_ || !stream.mismatched());
+    Drain(to);
+  }
+
+  void DeliverToTable(const Packet& packet) {
+    const auto [verdict, bytes] = table_.Accept(packet);
+    FUZZ_CHECK(verdict == Verdict::kRefused || BelongsTo(stripe_, packet));
+    if (verdict != Verdict::kCompleted && verdict != Verdict::kAnswered) {
+      FUZZ_CHECK(bytes.empty());
+      return;
+    }
+    const Packet reply(bytes.begin(), bytes.end());
+    FUZZ_CHECK(BelongsTo(stripe_, reply));
+    const Header asked = protocol::LoadHeader(packet.data());
+    const Header told = protocol::LoadHeader(reply.data());
+    FUZZ_CHECK(told.slot == asked.slot && told.round == asked.round);
+    // Or two data planes could be made to answer each other for ever.
+    FUZZ_CHECK(table_.Accept(reply).verdict == Verdict::kRefused);
+    for (int rank = 0; rank < stripe_.ranks; ++rank) {
+      if (verdict == Verdict::kCompleted || rank == asked.rank) {
+        wire_.emplace_back(rank, reply);
+      }
+    }
+  }
+
+  void Drain(int rank) {
+    Packet room(stripe_.packet_bytes());
+    for (int sent = 0;; ++sent) {
+      FUZZ_CHECK(sent < kMaxPackets);
+      const size_t size = streams_[rank].NextPacket(now_, room.data());
+      if (size == 0) return;
+      FUZZ_CHECK(size <= room.size());
+      Packet packet(room.data(), room.data() + size);
+      FUZZ_CHECK(BelongsTo(stripe_, packet) && protocol::IsFrom(rank, packet));
+      wire_.emplace_back(kTable, std::move(packet));
+    }
+  }
+
+  // tests/codec knows what floats should sum to. Here they need only agree.
+  static void CheckSums(const Collective& collective) {
+    const std::vector<uint32_t>& first = collective.parts.front().out;
+    std::vector<uint32_t> sum(first.size());
+    for (const Part& part : collective.parts) {
+      FUZZ_CHECK(part.out == first);
+      for (size_t i = 0; i < sum.size(); ++i) sum[i] += part.in[i];
+    }
+    FUZZ_CHECK(collective.dtype != DType::kInt32 || sum == first);
+  }
+
+  Dice& dice_;
+  protocol::Stripe stripe_;
+  collectives::Encoding encoding_;
+  protocol::SlotTable table_;
+  std::deque<Collective> collectives_;
+  std::deque<protocol::Stream> streams_;
+  std::deque<std::pair<int, Packet>> wire_;  // With each one's destination.
+  protocol::Time now_{0};
+  bool forged_ = false;
+};
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  Dice dice({data, size});
+  Session session(dice);
+  while (!dice.empty()) session.Step();
+  session.Finish();
+  return 0;
+}
+
+}  // namespace switchml::fuzz

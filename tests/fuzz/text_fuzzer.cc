@@ -1,0 +1,222 @@
+// Fuzzes whatever reads text that people write. The input's first letter picks
+// the parser, as in seeds/text. No name is resolved, and no path comes from the
+// input.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <iostream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "bench/flags.h"
+#include "launcher/failure.h"
+#include "launcher/flags.h"
+#include "lib/api/settings.h"
+#include "lib/protocol/terms.h"
+#include "lib/support/address.h"
+#include "lib/support/descriptor.h"
+#include "lib/support/pem.h"
+#include "lib/support/status.h"
+#include "switchml/error.h"
+#include "switchml/options.h"
+#include "tests/fuzz/check.h"
+
+namespace switchml::fuzz {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// All that Options reads, but for SWITCHML_TLS_CA, which is a path.
+constexpr std::array kVariables = {"SWITCHML_CONTROLLER",
+                                   "SWITCHML_SESSION",
+                                   "SWITCHML_RANK",
+                                   "SWITCHML_WORLD_SIZE",
+                                   "SWITCHML_TRANSPORT",
+                                   "SWITCHML_TIMEOUT",
+                                   "SWITCHML_ENCODING",
+                                   "SWITCHML_THREADS",
+                                   "SWITCHML_LOG",
+                                   "SWITCHML_TOKEN",
+                                   "RANK",
+                                   "WORLD_SIZE",
+                                   "TORCHELASTIC_RUN_ID",
+                                   "OMPI_COMM_WORLD_RANK",
+                                   "OMPI_COMM_WORLD_SIZE",
+                                   "PMIX_NAMESPACE",
+                                   "PMI_RANK",
+                                   "PMI_SIZE",
+                                   "SLURM_PROCID",
+                                   "SLURM_NTASKS",
+                                   "SLURM_STEP_NUM_TASKS",
+                                   "SLURM_JOB_ID",
+                                   "SLURM_STEP_ID"};
+
+// Variables and arguments end at their first zero byte.
+Words Lines(const std::string& text) {
+  return absl::StrSplit(text.substr(0, text.find('\0')), '\n');
+}
+
+// A refusal is one line, with a remedy after the cause.
+void CheckRefusal(const std::string& message) {
+  FUZZ_CHECK(IsOneLine(message) && absl::StrContains(message, "; "));
+}
+
+void FuzzHostPort(const std::string& text) {
+  const absl::StatusOr<HostPort> name = HostPort::Parse(text, 1);
+  if (!name.ok()) return CheckRefusal(MessageOf(name.status()));
+  FUZZ_CHECK(IsOneLine(name->host));
+  const absl::StatusOr<HostPort> again = HostPort::Parse(name->ToString(), 2);
+  FUZZ_CHECK(again.ok());
+  FUZZ_CHECK(again->host == name->host && again->port == name->port);
+}
+
+void FuzzUri(const std::string& text) {
+  const absl::StatusOr<Address> address = Address::FromUri(text);
+  if (!address.ok()) {
+    FUZZ_CHECK(IsOneLine(MessageOf(address.status())));
+    return;
+  }
+  FUZZ_CHECK(!(address->IsLoopback() && address->IsWildcard()));
+  // gRPC escapes the sign before an IPv6 address's scope.
+  const std::string printed = address->ToString();
+  const absl::StatusOr<Address> again =
+      Address::FromUri("ip:" + absl::StrReplaceAll(printed, {{"%", "%25"}}));
+  FUZZ_CHECK(again.ok() && again->ToString() == printed);
+}
+
+// Each line is the value of the next of kVariables.
+void FuzzVariables(const std::string& text) {
+  Words values = Lines(text);
+  values.resize(kVariables.size());
+  for (size_t i = 0; i < kVariables.size(); ++i) {
+    setenv(kVariables[i], values[i].c_str(), 1);
+  }
+  unsetenv("SWITCHML_TLS_CA");
+
+  Options options;
+  try {
+    options = Options::FromEnv();
+  } catch (const Error& error) {
+    FUZZ_CHECK(error.code() == ErrorCode::kInvalidArgument);
+    return CheckRefusal(error.what());
+  }
+  const auto settings = internal::Settings::From(options);
+  if (!settings.ok()) return CheckRefusal(MessageOf(settings.status()));
+  const control::Application& asked = settings->application;
+  FUZZ_CHECK(asked.rank >= 0 && asked.rank < asked.world_size);
+  FUZZ_CHECK(asked.world_size <= protocol::kMaxRanks);
+  FUZZ_CHECK(asked.threads >= 1 && asked.threads <= protocol::kMaxThreads);
+  FUZZ_CHECK(asked.timeout.count() >= 0 && asked.controller.name.port != 0);
+  FUZZ_CHECK(!asked.session.empty());
+  FUZZ_CHECK(asked.session.size() <= protocol::kMaxSessionBytes);
+  FUZZ_CHECK(asked.controller.token.size() <= protocol::kMaxTokenBytes);
+}
+
+absl::StatusOr<std::string> ReadAsPem(const std::string& text, Pem kind) {
+  const Descriptor file(memfd_create("pem", MFD_CLOEXEC));
+  FUZZ_CHECK(write(file.get(), text.data(), text.size()) == std::ssize(text));
+  return ReadPem("--pem", absl::StrCat("/proc/self/fd/", file.get()), kind);
+}
+
+void FuzzPem(const std::string& text, Pem kind) {
+  const absl::StatusOr<std::string> pem = ReadAsPem(text, kind);
+  if (!pem.ok()) return CheckRefusal(MessageOf(pem.status()));
+  FUZZ_CHECK(std::ranges::all_of(*pem, [](unsigned char c) {
+    return absl::ascii_isascii(c) && c != '\0' && c != '\r' && c != '\t';
+  }));
+  FUZZ_CHECK(pem->ends_with('\n') && !absl::StrContains(*pem, "\n\n"));
+  FUZZ_CHECK(ReadAsPem(*pem, kind) == pem);
+}
+
+template <typename Parser>
+auto Parse(Parser parser, Words words) {
+  words.insert(words.begin(), "program");
+  std::vector<char*> argv;
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  return parser(static_cast<int>(words.size()), argv.data());
+}
+
+void FuzzBenchFlags(const std::string& text) {
+  std::optional<bench::Flags> flags;
+  try {
+    flags = Parse(bench::ParseFlags, Lines(text));
+  } catch (const bench::UsageError& error) {
+    FUZZ_CHECK(absl::StrContains(error.what(), "; "));
+  }
+  if (!flags) return;
+  FUZZ_CHECK(flags->iters > 0 && flags->agg_iters > 0);
+  FUZZ_CHECK(!flags->types.empty() && !flags->ops.empty());
+  // The sweep climbs, and so ends. This many doublings pass any size.
+  std::optional<size_t> bytes = flags->min_bytes;
+  for (int step = 0; bytes && step < 64; ++step) {
+    FUZZ_CHECK(*bytes <= flags->max_bytes);
+    const std::optional<size_t> next = bench::NextSize(*flags, *bytes);
+    FUZZ_CHECK(!next || *next > *bytes);
+    bytes = next;
+  }
+}
+
+void FuzzLauncherFlags(const std::string& text) {
+  const Words words = Lines(text);
+  std::optional<launcher::Flags> flags;
+  try {
+    flags = Parse(launcher::ParseFlags, words);
+  } catch (const launcher::Failure& failure) {
+    FUZZ_CHECK(failure.exit_code() == launcher::kExitUsage);
+  }
+  if (!flags) return;
+  FUZZ_CHECK(flags->ranks >= 1 && flags->ranks <= protocol::kMaxRanks);
+  FUZZ_CHECK(flags->emulate.empty() || flags->emulate == "tofino");
+  // The command is the end of the line, word for word.
+  const Words& command = flags->command;
+  FUZZ_CHECK(!command.empty() && command.size() < words.size());
+  FUZZ_CHECK(std::equal(command.rbegin(), command.rend(), words.rbegin()));
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  if (size == 0) return 0;
+  std::cout.setstate(std::ios::badbit);  // Silences --help.
+  const std::string text(data + 1, data + size);
+  switch (data[0]) {
+    case 'h':
+      FuzzHostPort(text);
+      break;
+    case 'u':
+      FuzzUri(text);
+      break;
+    case 'v':
+      FuzzVariables(text);
+      break;
+    case 'c':
+      FuzzPem(text, Pem::kCertificates);
+      break;
+    case 'k':
+      FuzzPem(text, Pem::kPrivateKey);
+      break;
+    case 'b':
+      FuzzBenchFlags(text);
+      break;
+    case 'r':
+      FuzzLauncherFlags(text);
+      break;
+    default:
+      break;
+  }
+  return 0;
+}
+
+}  // namespace switchml::fuzz
