@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "backends/host/host_tensor.h"
 #include "backends/udp/udp_transport.h"
+#include "lib/support/text.h"
 
 namespace switchml::backends {
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lib/support/log.h"
+#include "lib/support/text.h"
 
 namespace switchml::controller {
 namespace {

@@ -20,6 +20,7 @@
 #include "lib/support/environment.h"
 #include "lib/support/pem.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml::controller {
 namespace {
@@ -159,6 +160,9 @@ int Main(int argc, char** argv) {
                  "Where to serve, on TCP and UDP; port 0 picks free ones")
       ->type_name("HOST:PORT")
       ->capture_default_str();
+  app.add_option("--dataplane", "What sums the tensors")
+      ->type_name("TEXT")
+      ->transform(CLI::IsMember({"software"}, CLI::ignore_case));
   app.add_option("--emulate", flags.emulate,
                  "Offer only what this switch can do")
       ->transform(CLI::IsMember({"tofino"}, CLI::ignore_case));

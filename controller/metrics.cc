@@ -14,9 +14,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "controller/text.h"
 #include "lib/support/descriptor.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml::controller {
 namespace {

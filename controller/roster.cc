@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "lib/support/log.h"
+#include "lib/support/text.h"
 
 namespace switchml::controller {
 

@@ -9,6 +9,7 @@
 #include "lib/protocol/terms.h"
 #include "lib/support/clock.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml::controller {
 namespace {

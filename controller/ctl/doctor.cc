@@ -9,9 +9,9 @@
 
 #include "absl/strings/str_format.h"
 #include "controller/ctl/host_checks.h"
-#include "controller/text.h"
 #include "lib/protocol/wire.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 #include "switchml/switchml.h"
 
 namespace switchml::ctl {
@@ -119,7 +119,7 @@ class Report {
     passed_ &= finding.verdict != Verdict::kFailed;
     out_ << absl::StrFormat("%-7s  %-12s  %s",
                             kWords[static_cast<int>(finding.verdict)], check,
-                            controller::Printable(finding.text))
+                            Printable(finding.text))
          << std::endl;
   }
 

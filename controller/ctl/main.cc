@@ -7,9 +7,9 @@
 #include "controller/ctl/client.h"
 #include "controller/ctl/doctor.h"
 #include "controller/ctl/survey.h"
-#include "controller/text.h"
 #include "lib/support/environment.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 #include "switchml/options.h"
 
 namespace switchml::ctl {
@@ -18,8 +18,7 @@ namespace {
 constexpr int kUsageExitCode = 2;
 
 int Fail(const absl::Status& status) {
-  std::cerr << "switchml-ctl: " << controller::Printable(MessageOf(status))
-            << "\n";
+  std::cerr << "switchml-ctl: " << Printable(MessageOf(status)) << "\n";
   return absl::IsInvalidArgument(status) ? kUsageExitCode : 1;
 }
 
@@ -27,7 +26,7 @@ int Fail(const absl::Status& status) {
 std::string FaultOfAddress(const std::string& text) {
   const absl::StatusOr<HostPort> name =
       HostPort::Parse(text, kDefaultControllerPort);
-  if (!name.ok()) return controller::Printable(MessageOf(name.status()));
+  if (!name.ok()) return Printable(MessageOf(name.status()));
   return name->port == 0 ? "use the port that the controller printed, not 0"
                          : "";
 }

@@ -10,8 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "controller/ctl/survey.h"
 #include "controller/diagnosis.h"
-#include "controller/text.h"
 #include "lib/support/log.h"
+#include "lib/support/text.h"
 
 namespace switchml::ctl {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 // Every line goes through here, since any of its text may be a user's.
 template <typename... Pieces>
 void AddLine(std::string& out, const Pieces&... pieces) {
-  absl::StrAppend(&out, controller::Printable(absl::StrCat(pieces...)), "\n");
+  absl::StrAppend(&out, Printable(absl::StrCat(pieces...)), "\n");
 }
 
 std::string Duration(double seconds) {

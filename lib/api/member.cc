@@ -6,6 +6,7 @@
 #include "backends/factory.h"
 #include "lib/api/routes.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml::internal {
 

@@ -6,8 +6,8 @@
 #include "absl/strings/numbers.h"
 #include "lib/api/access.h"
 #include "lib/support/environment.h"
-#include "lib/support/log.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml {
 namespace {

@@ -4,6 +4,7 @@
 #include "lib/support/clock.h"
 #include "lib/support/environment.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml::internal {
 namespace {

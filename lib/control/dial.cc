@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "lib/protocol/terms.h"
-#include "lib/support/log.h"
+#include "lib/support/text.h"
 
 namespace switchml::control {
 namespace {

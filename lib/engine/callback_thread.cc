@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 #include "lib/support/thread.h"
 
 namespace switchml::engine {

@@ -8,6 +8,7 @@ switchml_library(switchml_support
     pem.cc pem.h
     status.h
     tcp_sockets.cc tcp_sockets.h
+    text.cc text.h
     thread.cc thread.h
     waker.cc waker.h
   PUBLIC absl::status absl::statusor absl::strings Threads::Threads

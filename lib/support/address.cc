@@ -11,8 +11,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "lib/support/log.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml {
 namespace {

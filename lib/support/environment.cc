@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "lib/support/log.h"
+#include "lib/support/text.h"
 
 namespace switchml {
 

@@ -3,9 +3,9 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "lib/support/environment.h"
+#include "lib/support/text.h"
 
 namespace switchml {
 
@@ -38,14 +38,6 @@ void Log::Info(const std::string& message) const {
 
 void Log::Warn(const std::string& message) const {
   if (logger_) logger_->log(spdlog::level::warn, message);
-}
-
-std::string Escaped(const std::string& text) {
-  return absl::Utf8SafeCHexEscape(text);
-}
-
-std::string Quoted(const std::string& text) {
-  return absl::StrCat("\"", Escaped(text), "\"");
 }
 
 }  // namespace switchml

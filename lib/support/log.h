@@ -1,4 +1,4 @@
-// Messages to standard error, and the quoting of users' text in them.
+// Messages to standard error.
 
 #ifndef SWITCHML_LIB_SUPPORT_LOG_H_
 #define SWITCHML_LIB_SUPPORT_LOG_H_
@@ -31,10 +31,6 @@ class Log {
  private:
   std::shared_ptr<spdlog::logger> logger_;
 };
-
-// Escapes control characters, so that users' text cannot forge a line.
-std::string Escaped(const std::string& text);
-std::string Quoted(const std::string& text);
 
 }  // namespace switchml
 

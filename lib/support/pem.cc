@@ -13,8 +13,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "lib/support/descriptor.h"
-#include "lib/support/log.h"
 #include "lib/support/status.h"
+#include "lib/support/text.h"
 
 namespace switchml {
 namespace {

@@ -146,10 +146,20 @@ TEST(JoiningTest, OnlyTheControllersTokenAdmits) {
 
 TEST(JoiningTest, ASessionsNameCannotForgeALogLine) {
   Cluster cluster;
-  std::vector<Process> job =
-      cluster.StartJob(1, {}, {{"SWITCHML_SESSION", "a\nb {} %s \"\xff"}});
+  std::vector<Process> job = cluster.StartJob(
+      1, {}, {{"SWITCHML_SESSION", "a\nb {} %s \"\xff\u009bé"}});
   ExpectSuccess(job);
-  ExpectPhrases(cluster.controller().Stderr(), {"\"a\\nb {} %s \\\""});
+  ExpectPhrases(cluster.controller().Stderr(),
+                {R"("a\nb {} %s \"\xff\xc2\x9bé")"});
+}
+
+TEST(ControllerTest, TheSoftwareDataPlaneMayBeNamed) {
+  const Cluster cluster({.flags = {"--dataplane", "Software"}});
+  std::vector<Process> job = cluster.StartJob(1, {"int:10"});
+  ExpectSuccess(job);
+  Process other = cluster.Start("switchml-controller", {"--dataplane", "asic"});
+  EXPECT_EQ(other.Wait(), 2);
+  ExpectPhrases(other.Stderr(), {"asic", "software"});
 }
 
 TEST(ControllerTest, ASecondOneSaysThatThePortIsInUse) {

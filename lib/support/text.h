@@ -1,12 +1,16 @@
 // Makes the bytes that users chose, such as names, fit to show.
 
-#ifndef SWITCHML_CONTROLLER_TEXT_H_
-#define SWITCHML_CONTROLLER_TEXT_H_
+#ifndef SWITCHML_LIB_SUPPORT_TEXT_H_
+#define SWITCHML_LIB_SUPPORT_TEXT_H_
 
 #include <string>
 #include <string_view>
 
-namespace switchml::controller {
+namespace switchml {
+
+// For a message: escapes as in C, so that users' text cannot forge a line.
+std::string Escaped(const std::string& text);
+std::string Quoted(const std::string& text);
 
 // For a terminal: writes \xNN for each byte that is not UTF-8, or is part of a
 // character that could steer the terminal. Backslashes stay as they are, so
@@ -17,6 +21,6 @@ std::string Printable(std::string_view text);
 // Prometheus can escape. One stray byte would make it refuse the whole scrape.
 std::string LabelText(std::string_view text);
 
-}  // namespace switchml::controller
+}  // namespace switchml
 
-#endif  // SWITCHML_CONTROLLER_TEXT_H_
+#endif  // SWITCHML_LIB_SUPPORT_TEXT_H_

@@ -1,12 +1,13 @@
-#include "controller/text.h"
+#include "lib/support/text.h"
 
 #include <array>
 #include <bit>
 #include <cstdint>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
-namespace switchml::controller {
+namespace switchml {
 namespace {
 
 // Controls, line separators and the marks that reverse the direction of text.
@@ -49,6 +50,14 @@ std::string Cleaned(std::string_view text, std::string (*replace)(uint8_t)) {
 
 }  // namespace
 
+std::string Escaped(const std::string& text) {
+  return Printable(absl::Utf8SafeCHexEscape(text));
+}
+
+std::string Quoted(const std::string& text) {
+  return absl::StrCat("\"", Escaped(text), "\"");
+}
+
 std::string Printable(std::string_view text) {
   return Cleaned(text, [](uint8_t byte) {
     return absl::StrCat("\\x", absl::Hex(byte, absl::kZeroPad2));
@@ -61,4 +70,4 @@ std::string LabelText(std::string_view text) {
   });
 }
 
-}  // namespace switchml::controller
+}  // namespace switchml
