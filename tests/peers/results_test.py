@@ -3,12 +3,12 @@
 import unittest
 
 import report
-from cases import GBIT, KIB, Case
+from cases import GBIT, KIB, MIB, Case
 from results import Comparison, Result, Run, slowest_rank_median
 
 
 def result(library: str, *seconds: float) -> Result:
-    runs = [Run(each, 0.25, None, 0, {}) for each in seconds]
+    runs = [Run(each, 0.25, None, 3 * MIB, {}) for each in seconds]
     return Result(library, library, "ring", runs, {})
 
 
@@ -28,7 +28,7 @@ class ResultsTest(unittest.TestCase):
         self.assertEqual(row.ratio_to_better_peer, 2)
         self.assertRegex(
             report.table(comparison),
-            r"switchml +0.800 +0.100-1.000 +80.0% +2.00 +2.00x +ring",
+            r"switchml +0.800 +0.100-1.000 +80.0% +2.00 +3 +2.00x +ring",
         )
 
     def test_a_loss_to_a_peer_is_shown_as_one(self) -> None:
