@@ -55,6 +55,7 @@ class GrpcClient final : public ControllerClient {
   }
 
   absl::Status Join() {
+    SWITCHML_ASSIGN_OR_RETURN(grpc_use_, GrpcUse::Begin());
     SWITCHML_ASSIGN_OR_RETURN(thread_,
                               StartThread("switchml-call", [this] { Run(); }));
     const auto start = std::chrono::steady_clock::now();
@@ -281,6 +282,7 @@ class GrpcClient final : public ControllerClient {
   const backends::Transport& transport_;
   const Log log_;
   const std::string title_;
+  std::unique_ptr<GrpcUse> grpc_use_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -301,7 +303,6 @@ class GrpcClient final : public ControllerClient {
 
 absl::StatusOr<std::unique_ptr<ControllerClient>> ControllerClient::Join(
     Application application, const backends::Transport& transport, Log log) {
-  SWITCHML_RETURN_IF_ERROR(GuardAgainstForks());
   auto client = std::make_unique<GrpcClient>(std::move(application), transport,
                                              std::move(log));
   SWITCHML_RETURN_IF_ERROR(client->Join());

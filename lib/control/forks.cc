@@ -5,16 +5,25 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
+#include <thread>
 #include <vector>
+
+#include "lib/support/clock.h"
 
 namespace switchml::control {
 namespace {
+
+// gRPC stops on a thread of its own, soon after its last use.
+constexpr std::chrono::seconds kStopPatience(2);
 
 // The library's only global state: a fork handler takes no argument.
 struct Process {
   std::mutex mutex;  // Held across fork().
   std::vector<TcpSocket> connections;
+  int uses = 0;
+  std::chrono::nanoseconds stops_by{0};
   bool grpc_ran_at_fork = false;
   bool grpc_is_broken = false;
 };
@@ -28,8 +37,12 @@ Process& ThisProcess() {
 void BeforeFork() {
   Process& process = ThisProcess();
   process.mutex.lock();
+  while (process.uses == 0 && Now() < process.stops_by &&
+         grpc_is_initialized() != 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   process.grpc_ran_at_fork =
-      process.grpc_is_broken || grpc_is_initialized() != 0;
+      process.grpc_is_broken || process.uses > 0 || grpc_is_initialized() != 0;
 }
 
 void InParent() { ThisProcess().mutex.unlock(); }
@@ -41,22 +54,33 @@ void InChild() {
     if (connection.IsOpen()) close(connection.fd);
   }
   process.connections.clear();
+  process.stops_by = {};
   process.mutex.unlock();
 }
 
 }  // namespace
 
-absl::Status GuardAgainstForks() {
+absl::StatusOr<std::unique_ptr<GrpcUse>> GrpcUse::Begin() {
   static std::once_flag registered;
   std::call_once(registered, pthread_atfork, BeforeFork, InParent, InChild);
 
   Process& process = ThisProcess();
   const std::lock_guard lock(process.mutex);
-  if (!process.grpc_is_broken) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      "this process was forked from one that had a communicator, so it cannot "
-      "make one; fork before the first is made, or exec (in Python, use "
-      "multiprocessing's spawn)");
+  if (process.grpc_is_broken) {
+    return absl::InvalidArgumentError(
+        "this process was forked from one that had a communicator, so it "
+        "cannot make one; fork while there is none, or exec (in Python, use "
+        "multiprocessing's spawn)");
+  }
+  ++process.uses;
+  return std::unique_ptr<GrpcUse>(new GrpcUse);
+}
+
+GrpcUse::~GrpcUse() {
+  Process& process = ThisProcess();
+  const std::lock_guard lock(process.mutex);
+  --process.uses;
+  process.stops_by = Now() + kStopPatience;
 }
 
 bool CloseInChildren(const TcpSocket& socket) {
