@@ -63,6 +63,13 @@ size_t Aggregator::LongestProbe(uint16_t id, int rank) {
   return bytes;
 }
 
+void Aggregator::Dismiss(uint16_t id, int rank) {
+  const std::lock_guard lock(mutex_);
+  Placement& placement = placements_.at(id);
+  placement.shard->Detach(id, rank);
+  placement.admitted[rank] = true;  // So a late probe does not bring it back.
+}
+
 void Aggregator::Close(uint16_t id) {
   const std::lock_guard lock(mutex_);
   placements_.at(id).shard->Close(id);

@@ -36,6 +36,7 @@ class Aggregator {
   void Open(const protocol::Stripe& stripe);
   std::vector<int> MissingRanks(uint16_t id);
   size_t LongestProbe(uint16_t id, int rank);
+  void Dismiss(uint16_t id, int rank);
   void Close(uint16_t id);
 
   Traffic traffic();

@@ -45,7 +45,7 @@ void ServedStripe::Serve(int rank, std::span<const backends::Packet> packets) {
         break;
       case Verdict::kCompleted:
         results_.push_back(outcome.reply);
-        traffic_.bytes_sent += outcome.reply.size() * channels_.size();
+        result_bytes_ += outcome.reply.size();
         break;
       case Verdict::kAnswered:
         KeepAnswer(outcome.reply, channel);
@@ -83,9 +83,13 @@ void ServedStripe::SendAnswers(backends::Channel& channel) {
 
 void ServedStripe::SendResults() {
   if (results_.empty()) return;
-  // A round is complete only once every rank has been attached and heard.
-  for (const auto& channel : channels_) channel->Send(results_);
-  traffic_.packets_sent += results_.size() * channels_.size();
+  for (const auto& channel : channels_) {
+    if (channel == nullptr) continue;  // Its rank has gone.
+    channel->Send(results_);
+    traffic_.packets_sent += results_.size();
+    traffic_.bytes_sent += result_bytes_;
+  }
+  result_bytes_ = 0;
   results_.clear();
 }
 

@@ -21,6 +21,7 @@ class ServedStripe {
   ServedStripe(const protocol::Stripe& stripe, Traffic& traffic);
 
   void Attach(int rank, std::unique_ptr<backends::Channel> channel);
+  void Detach(int rank) { channels_[rank].reset(); }
 
   // Takes what has arrived from an attached rank, and sends what that causes.
   void Serve(int rank, backends::Inbox& inbox);
@@ -38,6 +39,7 @@ class ServedStripe {
   std::vector<std::unique_ptr<backends::Channel>> channels_;  // By rank.
 
   std::vector<backends::Packet> results_;  // For all ranks; they lie in table_.
+  size_t result_bytes_ = 0;
   std::vector<backends::Packet> answers_;  // For the rank that is being served.
   std::vector<uint8_t> answer_memory_;
 };

@@ -72,6 +72,10 @@ absl::Status Shard::Attach(uint16_t id, int rank,
   return status;
 }
 
+void Shard::Detach(uint16_t id, int rank) {
+  Call([&] { Unwatch(entries_.at(id).sources[rank]); });
+}
+
 void Shard::Inspect(
     uint16_t id, const std::function<void(const protocol::SlotTable&)>& look) {
   Call([&] { look(entries_.at(id).stripe.table()); });
@@ -80,13 +84,17 @@ void Shard::Inspect(
 void Shard::Close(uint16_t id) {
   decltype(entries_)::node_type closed;
   Call([&] {
-    // Closing is not enough while a forked child still holds a descriptor.
-    for (const Source& source : entries_.at(id).sources) {
-      if (source.stripe == nullptr) continue;
-      epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd, nullptr);
-    }
+    for (Source& source : entries_.at(id).sources) Unwatch(source);
     closed = entries_.extract(id);
   });
+}
+
+void Shard::Unwatch(Source& source) {
+  if (source.stripe == nullptr) return;
+  // Closing is not enough while a forked child still holds a descriptor.
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd, nullptr);
+  source.stripe->Detach(source.rank);
+  source = {};
 }
 
 void Shard::Call(const std::function<void()>& work) {

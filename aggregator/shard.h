@@ -37,6 +37,7 @@ class Shard {
   absl::Status Attach(uint16_t id, int rank,
                       std::unique_ptr<backends::Channel> channel,
                       backends::Packet first);
+  void Detach(uint16_t id, int rank);
   void Inspect(uint16_t id,
                const std::function<void(const protocol::SlotTable&)>& look);
   void Close(uint16_t id);
@@ -57,6 +58,7 @@ class Shard {
   };
 
   void Call(const std::function<void()>& work);
+  void Unwatch(Source& source);
   void Run();
   void RunCalls();
 

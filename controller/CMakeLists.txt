@@ -15,6 +15,7 @@ target_compile_definitions(switchml_sessions PRIVATE SWITCHML_VERSION="${PROJECT
 switchml_program(switchml-controller INSTALL
   SOURCES
     attendance.cc attendance.h
+    doorway.cc doorway.h
     main.cc
     metrics.cc metrics.h
     server.cc server.h

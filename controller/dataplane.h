@@ -50,6 +50,9 @@ class Dataplane {
   // The size of the longest probe that has come from `rank`, or zero.
   virtual size_t LongestProbe(uint16_t id, int rank) = 0;
 
+  // Forgets the address of a rank that has gone, which another may soon have.
+  virtual void Dismiss(uint16_t id, int rank) = 0;
+
   virtual void Close(uint16_t id) = 0;
 
   virtual aggregator::Traffic traffic() = 0;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lib/protocol/terms.h"
 #include "lib/support/text.h"
 
 namespace switchml::controller {
@@ -16,10 +17,18 @@ std::string Collectives(uint64_t count) {
   return absl::StrCat(count, count == 1 ? " collective" : " collectives");
 }
 
+std::string Described(const Roster& roster, const std::vector<int>& ranks) {
+  if (ranks.size() > kMaxDescribedRanks) return RankList(ranks);
+  return absl::StrJoin(ranks, ", ", [&roster](std::string* out, int rank) {
+    out->append(roster.Describe(rank));
+  });
+}
+
 std::string Condition(const Member& member) {
   if (!member.responding()) {
     return "not answering, so stopped or on an unreachable host";
   }
+  if (member.report.probing()) return "still trying to reach the aggregator";
   if (member.report.completed() < member.report.submitted()) {
     return absl::StrCat("in collective #", member.report.completed() + 1,
                         ", but cut off from the aggregator");
@@ -40,6 +49,51 @@ std::string RankList(const std::vector<int>& ranks) {
   }
   return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ",
                       absl::StrJoin(runs, ", "));
+}
+
+std::string RiskOfMixing(const Roster& roster) {
+  const std::vector<int> elsewhere =
+      roster.RanksWhere([&roster](const Member& member) {
+        return member.join.host() != roster[0].join.host();
+      });
+  if (roster.name() != protocol::kUnnamedSession || elsewhere.empty())
+    return "";
+  return absl::StrCat(
+      roster.Describe(0), " and ", roster.Describe(elsewhere.front()),
+      " met in ", roster.Title(),
+      ", where the ranks of two jobs that start together would mix; give each "
+      "job a SWITCHML_SESSION of its own");
+}
+
+std::string Absence(const Roster& roster, double seconds) {
+  std::vector<int> never;
+  std::vector<int> dropped;
+  std::vector<int> gave_up;
+  for (const int rank : roster.Absent()) {
+    const Member& member = roster[rank];
+    (member.address.empty() ? never
+     : member.gave_up       ? gave_up
+                            : dropped)
+        .push_back(rank);
+  }
+  const std::string rest =
+      absl::StrCat(" ", roster.Title(), " within ", seconds, " s");
+  std::string text;
+  if (!dropped.empty()) {
+    text = absl::StrCat(Described(roster, dropped),
+                        " vanished after joining, and did not come back to",
+                        rest, "; see the log there");
+  }
+  if (!never.empty()) {
+    absl::StrAppend(&text, text.empty() ? "" : "; ", RankList(never), " of ",
+                    roster.size(), " did not join", rest,
+                    "; start every rank with the same SWITCHML_CONTROLLER and "
+                    "SWITCHML_SESSION");
+  }
+  // Those who gave up are at fault only in having been alone.
+  if (!text.empty()) return text;
+  return absl::StrCat(Described(roster, gave_up), " gave up waiting in ",
+                      roster.Title(), "; start the ranks closer together");
 }
 
 std::string Disagreement(const Roster& roster) {
@@ -65,16 +119,10 @@ std::string Holdup(const Roster& roster, const std::vector<int>& missing) {
   for (const int rank : missing) {
     groups[Condition(roster[rank])].push_back(rank);
   }
-  const auto describe = [&roster](std::string* out, int rank) {
-    out->append(roster.Describe(rank));
-  };
   std::vector<std::string> parts;
   parts.reserve(groups.size());
   for (const auto& [condition, ranks] : groups) {
-    parts.push_back(absl::StrCat(ranks.size() > kMaxDescribedRanks
-                                     ? RankList(ranks)
-                                     : absl::StrJoin(ranks, ", ", describe),
-                                 ": ", condition));
+    parts.push_back(absl::StrCat(Described(roster, ranks), ": ", condition));
   }
   return absl::StrJoin(parts, ", and for ");
 }

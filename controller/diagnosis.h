@@ -13,6 +13,12 @@ namespace switchml::controller {
 // Such as "rank 3" or "ranks 0-2, 5". `ranks` ascend.
 std::string RankList(const std::vector<int>& ranks);
 
+// Empty unless ranks on several hosts have met with no name to tell jobs apart.
+std::string RiskOfMixing(const Roster& roster);
+
+// The ranks that a forming session lacks, and why.
+std::string Absence(const Roster& roster, double seconds);
+
 // Who called what, as far as the ranks have said.
 std::string Disagreement(const Roster& roster);
 

@@ -53,12 +53,16 @@ absl::StatusOr<int> ReadThreads() {
   return *threads;
 }
 
-// Each rank needs a socket for each stripe, and the usual soft limit is 1024.
-void RaiseDescriptorLimit() {
+// Raises the soft limit, which is usually 1024, and returns how many ranks may
+// use: half for their calls, and half for their packets.
+size_t DescriptorsForRanks(int threads) {
   rlimit limit = {};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return SIZE_MAX;
+  const rlimit raised = {limit.rlim_max, limit.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  // For the listeners, gRPC, operators and ranks that are being refused.
+  const rlim_t reserve = 48 + 2 * threads;
+  return limit.rlim_cur - std::min(limit.rlim_cur, reserve);
 }
 
 absl::StatusOr<Server::Config> ServerConfigOf(const Flags& flags) {
@@ -77,6 +81,11 @@ absl::StatusOr<Server::Config> ServerConfigOf(const Flags& flags) {
   SWITCHML_ASSIGN_OR_RETURN(
       config.private_key,
       ReadPem("--tls-key", *flags.tls_key, Pem::kPrivateKey));
+  if (!CanServeTls(config.certificates, config.private_key)) {
+    return absl::InvalidArgumentError(
+        "cannot serve TLS; check that --tls-key is whole, strong enough, and "
+        "the key of the first certificate in --tls-cert");
+  }
   return config;
 }
 
@@ -113,26 +122,29 @@ absl::Status Serve(const Flags& flags) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   // Whoever reads the log may go away without taking the jobs with it.
   std::signal(SIGPIPE, SIG_IGN);
-  RaiseDescriptorLimit();
 
   SWITCHML_ASSIGN_OR_RETURN(
       const Log log, Log::Create("switchml-controller",
-                                 Variable("SWITCHML_LOG").value_or("info")));
+                                 Variable("SWITCHML_LOG").value_or("info"),
+                                 Log::IfBlocked::kDrop));
   SWITCHML_ASSIGN_OR_RETURN(const int threads, ReadThreads());
   SWITCHML_ASSIGN_OR_RETURN(const Server::Config config, ServerConfigOf(flags));
   const Address& address = config.listen;
+  const size_t descriptors = DescriptorsForRanks(threads) / 2;
 
   SWITCHML_ASSIGN_OR_RETURN(auto transport,
                             backends::MakeTransport("udp", log));
   SWITCHML_ASSIGN_OR_RETURN(
       const auto dataplane,
-      SoftwareDataplane::Start({address, threads, !flags.emulate.empty()},
-                               std::move(transport), log));
-  Sessions sessions(*dataplane, log);
+      SoftwareDataplane::Start(
+          {address, threads, !flags.emulate.empty(), descriptors},
+          std::move(transport), log));
+  Sessions sessions(*dataplane, log, descriptors);
   // First to start and so last to stop, which can take it two seconds.
   SWITCHML_ASSIGN_OR_RETURN(const auto metrics,
                             StartMetrics(flags, sessions, log));
-  SWITCHML_ASSIGN_OR_RETURN(const auto server, Server::Start(config, sessions));
+  SWITCHML_ASSIGN_OR_RETURN(const auto server,
+                            Server::Start(config, sessions, log));
   if (config.token.empty() && !address.IsLoopback()) {
     log.Warn(
         "anyone who can reach this address can join a session; set "

@@ -34,15 +34,13 @@ absl::StatusOr<v1::Plan> Planner::Open(const Demand& demand) {
       protocol::kHeaderBytes + plan.payload_bytes(), demand.ranks, stripes);
   const uint32_t slots = std::min(kSlotsPerWindow * window,
                                   blocks / stripes * abilities.slot_block);
-  ++plans_;
-  while (plan.stripes_size() < stripes &&
-         (plan.stripes().empty() || pool_.free() > 0)) {
+  while (plan.stripes_size() < stripes) {
     const absl::Status status = AddStripe(demand.ranks, slots, window, plan);
-    if (!status.ok()) {
-      Close(plan);
-      return status;
-    }
+    if (status.ok()) continue;
+    if (!plan.stripes().empty()) break;
+    return status;
   }
+  ++plans_;
   return plan;
 }
 
@@ -53,7 +51,7 @@ absl::Status Planner::AddStripe(int ranks, uint32_t slots, uint32_t window,
     const Abilities& abilities = dataplane_.abilities();
     return absl::ResourceExhaustedError(
         absl::StrCat("all ", abilities.slots, " slots of ", abilities.name,
-                     " are in use by ", plans_ - 1,
+                     " are in use by ", plans_,
                      " sessions, and a session needs ", abilities.slot_block,
                      "; wait for one to end, or use another controller"));
   }
@@ -101,6 +99,12 @@ size_t Planner::LongestProbe(const v1::Plan& plan, uint32_t stripe, int rank) {
   const bool planned =
       std::ranges::count(plan.stripes(), stripe, &v1::Stripe::id) > 0;
   return planned ? dataplane_.LongestProbe(stripe, rank) : 0;
+}
+
+void Planner::Dismiss(const v1::Plan& plan, int rank) {
+  for (const v1::Stripe& stripe : plan.stripes()) {
+    dataplane_.Dismiss(stripe.id(), rank);
+  }
 }
 
 void Planner::Close(const v1::Plan& plan) {

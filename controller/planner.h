@@ -33,6 +33,7 @@ class Planner {
   std::vector<int> MissingRanks(const v1::Plan& plan);
   // Zero also if the plan has no such stripe.
   size_t LongestProbe(const v1::Plan& plan, uint32_t stripe, int rank);
+  void Dismiss(const v1::Plan& plan, int rank);
   void Close(const v1::Plan& plan);
 
   uint32_t free_slots() const { return pool_.free(); }

@@ -27,11 +27,12 @@ struct Member {
   bool responding() const { return !polled_at; }
 
   v1::Join join;
-  std::string address;
+  std::string address;  // Empty if it never came.
   Outbox outbox;
   v1::Report report = {};
   std::optional<Time> polled_at = {};  // Until it answers.
   std::string mismatched_call = {};
+  bool gave_up = false;  // Its join timed out.
 };
 
 // Used by one thread at a time.

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "controller/sessions.h"
 #include "lib/support/address.h"
+#include "lib/support/log.h"
 
 namespace switchml::controller {
 
@@ -26,7 +27,8 @@ class Server {
   };
 
   static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config,
-                                                       Sessions& sessions);
+                                                       Sessions& sessions,
+                                                       const Log& log);
   virtual ~Server() = default;
 
   virtual uint16_t port() const = 0;

@@ -66,7 +66,7 @@ absl::Status Session::Check(const v1::Join& join) const {
 absl::Status Session::Join(Member member) {
   if (absl::Status refusal = Check(member.join); !refusal.ok()) {
     // Those who wait may be the ones at fault, and would wait in silence.
-    if (!std::exchange(warned_, true)) {
+    if (!std::exchange(warned_of_refusal_, true)) {
       roster_.Broadcast(
           WarningOf("the controller refused a rank: " + MessageOf(refusal)));
     }
@@ -99,6 +99,10 @@ void Session::Start() {
                          ", stripes ", plan->stripes_size(), ", payload ",
                          plan->payload_bytes(), " bytes, window ",
                          plan->stripes(0).window(), " packets"));
+  if (const std::string risk = RiskOfMixing(roster_); !risk.empty()) {
+    log_.Warn(risk);
+    roster_[0].outbox(WarningOf(risk));
+  }
   v1::ControllerMessage message;
   *message.mutable_plan() = *plan;
   roster_.Broadcast(message);
@@ -137,11 +141,8 @@ void Session::OnMismatch(int rank, const v1::Mismatch& mismatch) {
 }
 
 void Session::OnStallWhileForming(int rank, const v1::Stall& stall) {
-  const std::string text = absl::StrCat(
-      RankList(roster_.Absent()), " of ", roster_.size(), " did not join ",
-      roster_.Title(), " within ", stall.seconds(),
-      " s; start every rank with the same SWITCHML_CONTROLLER and "
-      "SWITCHML_SESSION");
+  const std::string text = Absence(roster_, stall.seconds());
+  roster_[rank].gave_up = !stall.warning();
   roster_[rank].outbox(stall.warning()
                            ? WarningOf("still waiting: " + text)
                            : EndingOf(absl::DeadlineExceededError(
@@ -182,10 +183,20 @@ void Session::Depart(int rank, const v1::Leave* leave) {
   roster_[rank].outbox = nullptr;
   --present_;
   if (forming_) {
-    log_.Debug(roster_.Describe(rank) + " dropped out of " + roster_.Title());
+    const std::string text =
+        roster_.Describe(rank) + " dropped out of " + roster_.Title();
+    log_.Info(text);
+    // Its launcher may start it again, so the others wait.
+    if (!roster_[rank].gave_up && !std::exchange(warned_of_dropout_, true)) {
+      roster_.Broadcast(WarningOf(
+          text +
+          " before all had joined; waiting for it to come back, until "
+          "SWITCHML_TIMEOUT"));
+    }
     return;
   }
 
+  if (plan_) planner_.Dismiss(*plan_, rank);
   if (mismatch_reports_ > 0) {
     End(absl::FailedPreconditionError(Disagreement(roster_)),
         mismatch_sequence_);

@@ -67,7 +67,8 @@ class Session {
 
   int present_ = 0;
   bool forming_ = true;
-  bool warned_ = false;
+  bool warned_of_refusal_ = false;
+  bool warned_of_dropout_ = false;
   bool failed_ = false;
   std::optional<v1::Plan> plan_;  // While it holds slots.
   absl::Status ending_;

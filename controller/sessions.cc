@@ -26,9 +26,10 @@ v1::Traffic MessageFrom(const aggregator::Traffic& traffic) {
 
 }  // namespace
 
-Sessions::Sessions(Dataplane& dataplane, Log log)
+Sessions::Sessions(Dataplane& dataplane, Log log, size_t descriptors)
     : dataplane_(dataplane),
       log_(std::move(log)),
+      descriptors_(descriptors),
       started_at_(Now()),
       planner_(dataplane) {}
 
@@ -72,6 +73,9 @@ absl::Status Sessions::CheckRoom(const v1::Join& join) const {
                      "another controller"));
   };
   if (seats_ == kMaxSeats) return full(kMaxSeats, "ranks");
+  if (seats_ == descriptors_) {
+    return full(descriptors_, "ranks, as many as its `ulimit -Hn` allows");
+  }
   if (sessions_.size() == kMaxSessions && !forming_.contains(join.session())) {
     return full(kMaxSessions, "sessions");
   }
@@ -81,10 +85,14 @@ absl::Status Sessions::CheckRoom(const v1::Join& join) const {
 absl::StatusOr<Seat> Sessions::Join(v1::Join join, const Address& from,
                                     Outbox outbox) {
   const std::lock_guard lock(mutex_);
-  SWITCHML_ASSIGN_OR_RETURN(const size_t way_back,
-                            dataplane_.MaxPacketBytes(from));
+  const absl::StatusOr<size_t> way_back = dataplane_.MaxPacketBytes(from);
+  if (!way_back.ok()) {
+    return absl::Status(
+        way_back.status().code(),
+        "on the controller's host: " + MessageOf(way_back.status()));
+  }
   join.set_max_packet_bytes(
-      std::min<size_t>(join.max_packet_bytes(), way_back));
+      std::min<size_t>(join.max_packet_bytes(), *way_back));
   SWITCHML_RETURN_IF_ERROR(Check(join));
   SWITCHML_RETURN_IF_ERROR(CheckRoom(join));
 

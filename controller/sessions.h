@@ -31,7 +31,9 @@ struct Seat {
 // Any thread may call it. The data plane outlives it.
 class Sessions {
  public:
-  Sessions(Dataplane& dataplane, Log log);
+  // Each seat takes a descriptor, so there may be room for fewer than
+  // kMaxSeats.
+  Sessions(Dataplane& dataplane, Log log, size_t descriptors = SIZE_MAX);
 
   // Each seat must be given back with Depart, and `outbox` must work till then.
   absl::StatusOr<Seat> Join(v1::Join join, const Address& from, Outbox outbox);
@@ -57,6 +59,7 @@ class Sessions {
 
   Dataplane& dataplane_;
   Log log_;
+  const size_t descriptors_;
   const Time started_at_;
 
   std::mutex mutex_;

@@ -46,15 +46,16 @@ absl::StatusOr<std::unique_ptr<Dataplane>> SoftwareDataplane::Start(
   return std::make_unique<SoftwareDataplane>(
       config.emulate_tofino ? TofinoAbilities()
                             : SoftwareAbilities(config.threads),
-      std::move(transport), std::move(aggregator));
+      std::move(transport), std::move(aggregator), config.max_sockets);
 }
 
 SoftwareDataplane::SoftwareDataplane(
     Abilities abilities, std::unique_ptr<backends::Transport> transport,
-    std::unique_ptr<aggregator::Aggregator> aggregator)
+    std::unique_ptr<aggregator::Aggregator> aggregator, size_t max_sockets)
     : abilities_(std::move(abilities)),
       transport_(std::move(transport)),
-      aggregator_(std::move(aggregator)) {}
+      aggregator_(std::move(aggregator)),
+      max_sockets_(max_sockets) {}
 
 uint32_t SoftwareDataplane::Window(size_t packet_bytes, int ranks,
                                    int stripes) const {
@@ -65,8 +66,23 @@ uint32_t SoftwareDataplane::Window(size_t packet_bytes, int ranks,
 
 absl::StatusOr<uint16_t> SoftwareDataplane::Open(
     const protocol::Stripe& stripe) {
+  const size_t needed = stripe.ranks;
+  if (needed > max_sockets_ - sockets_) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the controller has ", max_sockets_ - sockets_, " of its ",
+        max_sockets_, " UDP sockets left, and the session needs ", needed,
+        "; wait for a job to end, or start the controller with a higher "
+        "`ulimit -Hn`"));
+  }
+  sockets_ += needed;
+  sockets_by_stripe_[stripe.id] = needed;
   aggregator_->Open(stripe);
   return aggregator_->port();
+}
+
+void SoftwareDataplane::Close(uint16_t id) {
+  aggregator_->Close(id);
+  sockets_ -= sockets_by_stripe_.extract(id).mapped();
 }
 
 }  // namespace switchml::controller

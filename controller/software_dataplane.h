@@ -3,6 +3,8 @@
 #ifndef SWITCHML_CONTROLLER_SOFTWARE_DATAPLANE_H_
 #define SWITCHML_CONTROLLER_SOFTWARE_DATAPLANE_H_
 
+#include <cstdint>
+#include <map>
 #include <memory>
 
 #include "aggregator/aggregator.h"
@@ -18,6 +20,7 @@ class SoftwareDataplane final : public Dataplane {
     Address listen;
     int threads = 1;
     bool emulate_tofino = false;
+    size_t max_sockets = SIZE_MAX;  // A stripe needs one for each rank.
   };
 
   static absl::StatusOr<std::unique_ptr<Dataplane>> Start(
@@ -26,7 +29,8 @@ class SoftwareDataplane final : public Dataplane {
 
   SoftwareDataplane(Abilities abilities,
                     std::unique_ptr<backends::Transport> transport,
-                    std::unique_ptr<aggregator::Aggregator> aggregator);
+                    std::unique_ptr<aggregator::Aggregator> aggregator,
+                    size_t max_sockets = SIZE_MAX);
 
   const Abilities& abilities() const override { return abilities_; }
   absl::StatusOr<size_t> MaxPacketBytes(const Address& rank) const override {
@@ -40,13 +44,20 @@ class SoftwareDataplane final : public Dataplane {
   size_t LongestProbe(uint16_t id, int rank) override {
     return aggregator_->LongestProbe(id, rank);
   }
-  void Close(uint16_t id) override { aggregator_->Close(id); }
+  void Dismiss(uint16_t id, int rank) override {
+    aggregator_->Dismiss(id, rank);
+  }
+  void Close(uint16_t id) override;
   aggregator::Traffic traffic() override { return aggregator_->traffic(); }
 
  private:
   Abilities abilities_;
   std::unique_ptr<backends::Transport> transport_;
   std::unique_ptr<aggregator::Aggregator> aggregator_;
+
+  size_t max_sockets_;
+  size_t sockets_ = 0;
+  std::map<uint16_t, size_t> sockets_by_stripe_;
 };
 
 }  // namespace switchml::controller

@@ -28,13 +28,6 @@ absl::Status ConnectSocket(const Descriptor& socket, const Address& peer) {
   return SystemError("reach " + peer.ToString(), error);
 }
 
-Address LocalAddress(const Descriptor& socket) {
-  sockaddr_in6 local = {};
-  socklen_t size = sizeof(local);
-  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&local), &size);
-  return Address(reinterpret_cast<sockaddr*>(&local));
-}
-
 bool SetOption(const Descriptor& socket, int level, int name, int value) {
   return setsockopt(socket.get(), level, name, &value, sizeof(value)) == 0;
 }

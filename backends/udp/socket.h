@@ -14,9 +14,6 @@ absl::StatusOr<Descriptor> OpenUdpSocket(int family, int buffer_bytes);
 
 absl::Status ConnectSocket(const Descriptor& socket, const Address& peer);
 
-// The socket must be bound or connected.
-Address LocalAddress(const Descriptor& socket);
-
 // These two are for integer options. They give false and 0 if the kernel
 // refuses.
 bool SetOption(const Descriptor& socket, int level, int name, int value);

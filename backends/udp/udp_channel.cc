@@ -188,7 +188,7 @@ absl::Status UdpChannel::last_error() const {
 }
 
 std::string UdpChannel::local_name() const {
-  return LocalAddress(socket_).ToString();
+  return Address::OfSocket(fd()).ToString();
 }
 
 }  // namespace switchml::backends

@@ -67,17 +67,14 @@ absl::StatusOr<std::unique_ptr<Listener>> UdpListener::Create(
     const Address& local, std::shared_ptr<UdpContext> context) {
   absl::StatusOr<Descriptor> socket;
   if (local.IsWildcard()) {
-    sockaddr_in6 any = {};
-    any.sin6_family = AF_INET6;
-    socket =
-        OpenBound(AddressOf(any).WithPort(local.port()), context->buffer_bytes);
+    socket = OpenBound(Address::Any(local.port()), context->buffer_bytes);
   }
   if (!socket.ok()) socket = OpenBound(local, context->buffer_bytes);
   SWITCHML_RETURN_IF_ERROR(socket.status());
 
   // Only now, so that binding failed if anything else had the port.
   SetOption(*socket, SOL_SOCKET, SO_REUSEPORT, 1);
-  const uint16_t port = LocalAddress(*socket).port();
+  const uint16_t port = Address::OfSocket(socket->get()).port();
   return std::make_unique<UdpListener>(*std::move(socket), port,
                                        std::move(context));
 }

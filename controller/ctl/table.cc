@@ -55,11 +55,14 @@ void AddRanks(const Survey& survey, const v1::SessionStatus& session,
   AddLine(out, absl::StrFormat(kRow, "rank", "state", "collectives",
                                "throughput", "retransmissions", "pid", "host"));
   for (const v1::RankStatus& rank : session.ranks()) {
+    const auto count = [&rank](uint64_t value) {
+      return rank.responding() ? absl::StrCat(value) : "-";
+    };
     AddLine(out, absl::StrFormat(
                      kRow, absl::StrCat(rank.rank()), Activity(session, rank),
-                     absl::StrCat(rank.report().completed()),
+                     count(rank.report().completed()),
                      Rate(survey.Throughput(session, rank)),
-                     absl::StrCat(rank.report().retransmissions()),
+                     count(rank.report().retransmissions()),
                      absl::StrCat(rank.pid()), Escaped(rank.host())));
   }
 }

@@ -7,7 +7,8 @@ set(sources
   options.cc
   request.cc
   routes.cc routes.h
-  settings.cc settings.h)
+  settings.cc settings.h
+  visit.h)
 
 add_library(switchml SHARED ${sources})
 add_library(switchml::switchml ALIAS switchml)

@@ -7,6 +7,7 @@
 
 #include "lib/api/access.h"
 #include "lib/api/member.h"
+#include "lib/api/visit.h"
 
 namespace switchml {
 
@@ -17,7 +18,10 @@ Communicator::Communicator(const Options& options)
 
 Communicator::~Communicator() {
   // A forked child has none of the threads, and the session is its parent's.
-  if (member_ && member_->forked()) std::ignore = member_.release();
+  // In a signal handler, the end of the process tells the controller.
+  if (member_ && (member_->forked() || internal::Visit::interrupted())) {
+    std::ignore = member_.release();
+  }
 }
 
 Communicator::Communicator(Communicator&& other) noexcept = default;

@@ -5,6 +5,7 @@
 
 #include "backends/factory.h"
 #include "lib/api/routes.h"
+#include "lib/api/visit.h"
 #include "lib/support/status.h"
 #include "lib/support/text.h"
 
@@ -77,10 +78,16 @@ absl::Status Member::StartEngine(const Settings& settings) {
 
 Member::~Member() {
   if (engine_ == nullptr) return;
-  if (engine_->idle()) client_->Leave(engine_->progress(), "");
+  if (std::uncaught_exceptions() > exceptions_at_join_) {
+    client_->Leave(engine_->progress(),
+                   "an exception was thrown there; see that rank's log");
+  } else if (engine_->idle()) {
+    client_->Leave(engine_->progress(), "");
+  }
   engine_->Stop(absl::CancelledError(
       "the communicator was destroyed with collectives in flight; wait for "
       "them first"));
+  engine_->FinishCallbacks();
 }
 
 absl::StatusOr<std::shared_ptr<Completion>> Member::Submit(
@@ -92,6 +99,7 @@ absl::StatusOr<std::shared_ptr<Completion>> Member::Submit(
         ": this process was forked from the one that made the communicator; "
         "call collectives only there"));
   }
+  const Visit visit;
   return engine_->Submit(
       call,
       collectives::MakeOperation(call, layout_,
@@ -101,11 +109,13 @@ absl::StatusOr<std::shared_ptr<Completion>> Member::Submit(
 
 void Member::Abort() {
   if (forked()) return;
+  const Visit visit;
   engine_->Stop(absl::CancelledError(
       "Abort() was called; make a new communicator to go on"));
 }
 
 Counters Member::counters() const {
+  const Visit visit;
   // The engine's lock may have been held at the fork.
   return forked() ? Counters() : engine_->counters();
 }

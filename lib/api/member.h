@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include <exception>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -35,6 +36,7 @@ class Member {
   absl::Status StartEngine(const Settings& settings);
 
   const pid_t pid_ = getpid();
+  const int exceptions_at_join_ = std::uncaught_exceptions();
   collectives::Layout layout_;
   std::unique_ptr<backends::Transport> transport_;
   std::unique_ptr<engine::Engine> engine_;

@@ -32,6 +32,15 @@ const char* FirstSet(const std::array<const char*, kCount>& names) {
   return names.back();
 }
 
+// Two of torchrun's jobs cannot share the address at which their ranks meet.
+std::optional<std::string> TorchRendezvous() {
+  constexpr size_t kHostBytes = 80;  // Leaves room in a session's name.
+  const std::optional<std::string> host = Variable("MASTER_ADDR");
+  const std::optional<std::string> port = Variable("MASTER_PORT");
+  if (!Variable("RANK") || !host || !port) return std::nullopt;
+  return absl::StrCat(Choice(*host).substr(0, kHostBytes), ":", *port);
+}
+
 std::optional<std::string> LauncherJobId() {
   // Without a rendezvous id, torchrun calls every job "none".
   std::optional<std::string> id = Variable("TORCHELASTIC_RUN_ID");
@@ -40,6 +49,9 @@ std::optional<std::string> LauncherJobId() {
     return id;
   }
   id = Variable("SLURM_JOB_ID");
+  if (const std::optional<std::string> rendezvous = TorchRendezvous()) {
+    return id ? absl::StrCat(*id, "@", *rendezvous) : *rendezvous;
+  }
   // Ranks of another launcher may lie in different steps of one Slurm job.
   const std::optional<std::string> step = Variable("SLURM_STEP_ID");
   if (id && step && FirstSet(kRankVariables) == kRankVariables.back()) {

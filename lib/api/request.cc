@@ -1,22 +1,40 @@
 #include "switchml/request.h"
 
+#include <unistd.h>
+
 #include <optional>
 #include <utility>
 
 #include "lib/api/access.h"
+#include "lib/api/visit.h"
 #include "lib/engine/completion.h"
 #include "lib/support/clock.h"
 
 namespace switchml {
+namespace {
+
+void CheckProcess(const internal::Completion& completion) {
+  if (completion.process() == getpid()) return;
+  throw Error(ErrorCode::kInvalidArgument,
+              "this process was forked from the one that made the request; "
+              "wait for it only there");
+}
+
+}  // namespace
 
 void Request::Wait() const {
-  if (completion_) internal::ThrowIfError(completion_->Wait());
+  if (!completion_) return;
+  CheckProcess(*completion_);
+  const internal::Visit visit;
+  internal::ThrowIfError(completion_->Wait());
 }
 
 bool Request::Test() const { return WaitForSeconds(0); }
 
 bool Request::WaitForSeconds(double seconds) const {
   if (!completion_) return true;
+  CheckProcess(*completion_);
+  const internal::Visit visit;
   const std::optional<absl::Status> status =
       completion_->WaitFor(FromSeconds(seconds));
   if (status) internal::ThrowIfError(*status);
@@ -29,6 +47,7 @@ void Request::OnDone(std::function<void(const Error*)> callback) const {
                 "OnDone: the callback is empty; pass a function");
   }
   if (!completion_) return callback(nullptr);
+  CheckProcess(*completion_);
   completion_->OnDone(
       [callback = std::move(callback)](const absl::Status& status) {
         if (status.ok()) return callback(nullptr);

@@ -65,8 +65,12 @@ absl::StatusOr<std::vector<engine::Route>> OpenRoutes(
     const size_t echoed =
         engine::Probe(route, std::min(kProbeLimit, application.timeout / 2));
     if (echoed < stripe.packet_bytes()) {
-      return Unreachable(route, aggregator, client.AskAboutProbes(stripe.id),
-                         echoed);
+      const std::optional<size_t> arrived = client.AskAboutProbes(stripe.id);
+      // The slots outlast a rank that leaves, but not a timeout or a
+      // controller.
+      absl::Status ending = client.ending();
+      if (!ending.ok() && !absl::IsAborted(ending)) return ending;
+      return Unreachable(route, aggregator, arrived, echoed);
     }
   }
   return routes;

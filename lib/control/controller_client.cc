@@ -98,6 +98,11 @@ class GrpcClient final : public ControllerClient {
     return longest_probe_;
   }
 
+  absl::Status ending() override {
+    const std::lock_guard lock(mutex_);
+    return ending_ ? ending_->cause : absl::OkStatus();
+  }
+
   void Watch(Watcher watcher) override {
     std::unique_lock lock(mutex_);
     watcher_ = std::move(watcher);
@@ -224,7 +229,7 @@ class GrpcClient final : public ControllerClient {
   void GuardConnection(const Address& address) const {
     for (const TcpSocket& socket : SocketsConnectedTo(address)) {
       if (!CloseInChildren(socket)) continue;
-      KeepAlive(socket, application_.timeout + kSilentHostMargin);
+      KeepAlive(socket.fd, application_.timeout + kSilentHostMargin);
     }
   }
 
@@ -263,8 +268,9 @@ class GrpcClient final : public ControllerClient {
     std::unique_lock lock(mutex_);
     const bool watched = watcher_.has_value();
     lock.unlock();
-    const v1::RankMessage report =
+    v1::RankMessage report =
         ReportOf(watched ? watcher_->progress() : collectives::Progress());
+    report.mutable_report()->set_probing(!watched);
     lock.lock();
     Write(report);
   }

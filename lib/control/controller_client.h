@@ -68,6 +68,9 @@ class ControllerClient {
   // nothing if the controller does not say within a second.
   virtual std::optional<size_t> AskAboutProbes(uint16_t stripe) = 0;
 
+  // OK while the session goes on.
+  virtual absl::Status ending() = 0;
+
   // At most once.
   virtual void Watch(Watcher watcher) = 0;
 

@@ -31,7 +31,7 @@ struct CallbackThread::Queue {
 
 CallbackThread::CallbackThread() : queue_(std::make_shared<Queue>()) {}
 
-CallbackThread::~CallbackThread() {
+void CallbackThread::Finish() {
   if (!thread_.joinable()) return;
   {
     const std::lock_guard lock(queue_->mutex);

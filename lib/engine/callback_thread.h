@@ -16,12 +16,13 @@ namespace switchml::engine {
 class CallbackThread {
  public:
   CallbackThread();
-  // Runs what is left. A callback may destroy its own thread, which then
-  // finishes on its own.
-  ~CallbackThread();
+  ~CallbackThread() { Finish(); }
 
   absl::Status Start(Log log);
   void Post(std::function<void()> callback);
+
+  // Runs what is left. If a callback calls it, the thread finishes on its own.
+  void Finish();
 
  private:
   struct Queue;

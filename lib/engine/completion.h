@@ -3,6 +3,8 @@
 #ifndef SWITCHML_LIB_ENGINE_COMPLETION_H_
 #define SWITCHML_LIB_ENGINE_COMPLETION_H_
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -19,6 +21,11 @@ class Completion {
  public:
   using Callback = std::function<void(const absl::Status&)>;
 
+  explicit Completion(pid_t process) : process_(process) {}
+
+  // Where its engine runs. In a forked child it would never finish.
+  pid_t process() const { return process_; }
+
   // Called once. Returns the callbacks, for the caller to run.
   [[nodiscard]] std::vector<Callback> Finish(const absl::Status& status);
 
@@ -29,6 +36,7 @@ class Completion {
   void OnDone(Callback callback);
 
  private:
+  const pid_t process_;
   std::mutex mutex_;
   std::condition_variable finished_;
   std::optional<absl::Status> status_;

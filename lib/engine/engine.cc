@@ -58,7 +58,7 @@ Engine::~Engine() {
 std::shared_ptr<internal::Completion> Engine::Submit(
     const collectives::Call& call,
     std::unique_ptr<protocol::Operation> operation, bool will_wait) {
-  auto completion = std::make_shared<internal::Completion>();
+  auto completion = std::make_shared<internal::Completion>(process_);
   Lock lock(mutex_);
   if (!failure_.ok()) {
     std::ignore = completion->Finish(failure_);  // It has no callback yet.

@@ -3,6 +3,8 @@
 #ifndef SWITCHML_LIB_ENGINE_ENGINE_H_
 #define SWITCHML_LIB_ENGINE_ENGINE_H_
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -65,6 +67,9 @@ class Engine {
   // Fails everything, and returns once no buffer is in use.
   void Stop(const absl::Status& cause);
 
+  // After Stop: runs the callbacks that are left, which may still call it.
+  void FinishCallbacks() { callbacks_.Finish(); }
+
   bool idle() const;
   Counters counters() const;
   collectives::Progress progress() const;
@@ -108,6 +113,7 @@ class Engine {
   collectives::Progress GatherProgress() const;
 
   const Config config_;
+  const pid_t process_ = getpid();
   CallbackThread callbacks_;
 
   mutable std::mutex mutex_;

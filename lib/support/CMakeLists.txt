@@ -12,4 +12,4 @@ switchml_library(switchml_support
     thread.cc thread.h
     waker.cc waker.h
   PUBLIC absl::status absl::statusor absl::strings Threads::Threads
-  PRIVATE OpenSSL::Crypto spdlog::spdlog)
+  PRIVATE OpenSSL::SSL spdlog::spdlog)

@@ -94,6 +94,19 @@ Address::Address(const sockaddr* address) {
   }
 }
 
+Address Address::Any(uint16_t port) {
+  Address any;
+  any.storage_.v6.sin6_family = AF_INET6;
+  return any.WithPort(port);
+}
+
+Address Address::OfSocket(int fd) {
+  sockaddr_in6 local = {};
+  socklen_t size = sizeof(local);
+  getsockname(fd, reinterpret_cast<sockaddr*>(&local), &size);
+  return Address(reinterpret_cast<sockaddr*>(&local));
+}
+
 absl::StatusOr<std::vector<Address>> Address::Resolve(const HostPort& name) {
   return LookUp(name, 0);
 }

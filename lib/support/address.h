@@ -33,6 +33,11 @@ class Address {
   Address() = default;
   explicit Address(const sockaddr* address);
 
+  // The wildcard of IPv6, which can stand for IPv4's too.
+  static Address Any(uint16_t port);
+  // This end of a socket that is bound or connected.
+  static Address OfSocket(int fd);
+
   // At least one address, IPv4 first.
   static absl::StatusOr<std::vector<Address>> Resolve(const HostPort& name);
 

@@ -17,12 +17,16 @@ namespace switchml {
 // Copies share their output, and any thread may call them.
 class Log {
  public:
+  // What becomes of a line when whatever reads standard error is behind.
+  enum class IfBlocked { kWait, kDrop };
+
   // Prints nothing.
   Log() = default;
 
   // `level` is a value of SWITCHML_LOG; `name` opens each line.
   static absl::StatusOr<Log> Create(const std::string& name,
-                                    const std::string& level);
+                                    const std::string& level,
+                                    IfBlocked if_blocked = IfBlocked::kWait);
 
   void Debug(const std::string& message) const;
   void Info(const std::string& message) const;

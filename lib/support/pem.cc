@@ -4,6 +4,7 @@
 #include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/ssl.h>
 
 #include <algorithm>
 #include <memory>
@@ -63,24 +64,27 @@ std::string Clean(std::string text) {
   return absl::StrReplaceAll(clean, {{"\t", " "}});
 }
 
-// gRPC would only log the fault, and report something else.
-bool OpensWithWholeCertificate(const std::string& pem) {
+// The first of its kind, or null. gRPC would only log a fault, and report
+// something else.
+template <typename T>
+std::shared_ptr<T> Parse(const std::string& pem,
+                         T* (*read)(BIO*, T**, pem_password_cb*, void*),
+                         void (*destroy)(T*)) {
   const std::unique_ptr<BIO, decltype(&BIO_free)> input(
       BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
   // With no passphrase at all, OpenSSL would ask the terminal for one.
   char no_passphrase[] = "";
-  const std::unique_ptr<X509, decltype(&X509_free)> certificate(
-      PEM_read_bio_X509_AUX(input.get(), nullptr, nullptr, no_passphrase),
-      X509_free);
+  std::shared_ptr<T> parsed(read(input.get(), nullptr, nullptr, no_passphrase),
+                            destroy);
   ERR_clear_error();
-  return certificate != nullptr;
+  return parsed;
 }
 
 absl::StatusOr<std::string> ReadChecked(const std::string& path, Pem kind) {
   SWITCHML_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   const std::string pem = Clean(text);
   if (kind == Pem::kCertificates) {
-    if (OpensWithWholeCertificate(pem)) return pem;
+    if (Parse(pem, PEM_read_bio_X509_AUX, X509_free)) return pem;
     return absl::InvalidArgumentError(
         absl::StrContains(pem, "CERTIFICATE-----")
             ? "holds a damaged certificate; copy it again"
@@ -110,6 +114,19 @@ absl::StatusOr<std::string> ReadPem(const std::string& setting,
   if (pem.ok()) return pem;
   return absl::InvalidArgumentError(absl::StrCat(
       setting, " names ", Quoted(path), ", which ", pem.status().message()));
+}
+
+bool CanServeTls(const std::string& certificates, const std::string& key) {
+  const auto certificate =
+      Parse(certificates, PEM_read_bio_X509_AUX, X509_free);
+  const auto secret = Parse(key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
+  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> context(
+      SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  const bool usable = certificate && secret && context &&
+                      SSL_CTX_use_cert_and_key(context.get(), certificate.get(),
+                                               secret.get(), nullptr, 1) == 1;
+  ERR_clear_error();
+  return usable;
 }
 
 }  // namespace switchml

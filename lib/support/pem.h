@@ -16,6 +16,9 @@ enum class Pem { kCertificates, kPrivateKey };
 absl::StatusOr<std::string> ReadPem(const std::string& setting,
                                     const std::string& path, Pem kind);
 
+// Whether a TLS server can use these two results of ReadPem together.
+bool CanServeTls(const std::string& certificates, const std::string& key);
+
 }  // namespace switchml
 
 #endif  // SWITCHML_LIB_SUPPORT_PEM_H_

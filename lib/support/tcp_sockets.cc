@@ -6,28 +6,35 @@
 #include <algorithm>
 #include <climits>
 #include <filesystem>
-#include <functional>
-#include <optional>
+#include <string>
 
 #include "absl/strings/numbers.h"
 
 namespace switchml {
 namespace {
 
-int GetOption(int fd, int name) {
-  int value = 0;
-  socklen_t size = sizeof(value);
-  return getsockopt(fd, SOL_SOCKET, name, &value, &size) == 0 ? value : 0;
-}
-
-std::optional<Address> NameOf(int fd, int (*get)(int, sockaddr*, socklen_t*)) {
+bool IsTcpTo(const std::string& peer, int fd) {
+  int protocol = 0;
+  socklen_t protocol_size = sizeof(protocol);
   sockaddr_in6 name = {};
-  socklen_t size = sizeof(name);
-  if (get(fd, reinterpret_cast<sockaddr*>(&name), &size) != 0) return {};
-  return Address(reinterpret_cast<sockaddr*>(&name));
+  socklen_t name_size = sizeof(name);
+  auto* const address = reinterpret_cast<sockaddr*>(&name);
+  return getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &protocol_size) ==
+             0 &&
+         protocol == IPPROTO_TCP && getpeername(fd, address, &name_size) == 0 &&
+         Address(address).ToString() == peer;
 }
 
-std::vector<TcpSocket> SocketsWhere(const std::function<bool(int fd)>& wanted) {
+}  // namespace
+
+bool TcpSocket::IsOpen() const {
+  struct stat file = {};
+  return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) &&
+         file.st_ino == inode;
+}
+
+std::vector<TcpSocket> SocketsConnectedTo(const Address& peer) {
+  const std::string wanted = peer.ToString();
   std::vector<TcpSocket> sockets;
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
@@ -41,40 +48,15 @@ std::vector<TcpSocket> SocketsWhere(const std::function<bool(int fd)>& wanted) {
     }
     const TcpSocket socket = {fd, file.st_ino};
     // The last test catches a number that another thread has just reused.
-    if (GetOption(fd, SO_PROTOCOL) == IPPROTO_TCP && wanted(fd) &&
-        socket.IsOpen()) {
-      sockets.push_back(socket);
-    }
+    if (IsTcpTo(wanted, fd) && socket.IsOpen()) sockets.push_back(socket);
   }
   return sockets;
 }
 
-}  // namespace
-
-bool TcpSocket::IsOpen() const {
-  struct stat file = {};
-  return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) &&
-         file.st_ino == inode;
-}
-
-std::vector<TcpSocket> SocketsConnectedTo(const Address& peer) {
-  return SocketsWhere([wanted = peer.ToString()](int fd) {
-    const std::optional<Address> name = NameOf(fd, getpeername);
-    return name && name->ToString() == wanted;
-  });
-}
-
-std::vector<TcpSocket> SocketsListeningOn(uint16_t port) {
-  return SocketsWhere([port](int fd) {
-    const std::optional<Address> name = NameOf(fd, getsockname);
-    return name && name->port() == port && GetOption(fd, SO_ACCEPTCONN) != 0;
-  });
-}
-
-void KeepAlive(const TcpSocket& socket, std::chrono::nanoseconds limit) {
+void KeepAlive(int socket, std::chrono::nanoseconds limit) {
   constexpr int kPauseSeconds = 3;
-  const auto set = [&socket](int level, int name, int value) {
-    setsockopt(socket.fd, level, name, &value, sizeof(value));
+  const auto set = [socket](int level, int name, int value) {
+    setsockopt(socket, level, name, &value, sizeof(value));
   };
   set(IPPROTO_TCP, TCP_KEEPIDLE, kPauseSeconds);
   set(IPPROTO_TCP, TCP_KEEPINTVL, kPauseSeconds);

@@ -1,4 +1,4 @@
-// Finds and tunes gRPC's TCP sockets, which it does not hand out.
+// Finds gRPC's TCP sockets, which it does not hand out, and keeps watch on one.
 
 #ifndef SWITCHML_LIB_SUPPORT_TCP_SOCKETS_H_
 #define SWITCHML_LIB_SUPPORT_TCP_SOCKETS_H_
@@ -23,12 +23,11 @@ struct TcpSocket {
 
 // Those of this process; none if /proc is missing.
 std::vector<TcpSocket> SocketsConnectedTo(const Address& peer);
-std::vector<TcpSocket> SocketsListeningOn(uint16_t port);
 
 // Makes a connection fail within seconds if the peer's host has restarted, and
 // after `limit` if that host is silent. The peer's kernel answers, so unlike
 // gRPC's pings this spares a stopped process. A listener passes it on.
-void KeepAlive(const TcpSocket& socket, std::chrono::nanoseconds limit);
+void KeepAlive(int socket, std::chrono::nanoseconds limit);
 
 }  // namespace switchml
 

@@ -74,6 +74,11 @@ TEST(OptionsTest, TheSessionIsNamedAfterTheLaunchersJob) {
   EXPECT_EQ(Read(variables).session, "77.2");
   variables.insert({{"RANK", "3"}, {"TORCHELASTIC_RUN_ID", "none"}});
   EXPECT_EQ(Read(variables).session, "77");
+  const Environment master = {
+      {"RANK", "3"}, {"MASTER_ADDR", "Gpu-01"}, {"MASTER_PORT", "29500"}};
+  EXPECT_EQ(Read(master).session, "gpu-01:29500");
+  variables.insert(master.begin(), master.end());
+  EXPECT_EQ(Read(variables).session, "77@gpu-01:29500");
   variables.insert({{"OMPI_COMM_WORLD_RANK", "0"}, {"PMIX_NAMESPACE", "1234"}});
   EXPECT_EQ(Read(variables).session, "1234");
   variables["TORCHELASTIC_RUN_ID"] = "bert";

@@ -105,6 +105,58 @@ TEST(DetectionTest, RanksThatHaveNotJoinedAreNamedInAWarning) {
       first.WaitForStderr("still waiting: ranks 1-2 of 3 did not join"));
 }
 
+TEST(DetectionTest, AJoinsTimeoutBlamesNoRankThatGaveUpEarlier) {
+  Cluster cluster({.env = {{"SWITCHML_LOG", "debug"}}});
+  const RawClient client(cluster);
+  const auto holder = client.Attend(JoinOf("default", 2, 4));
+  ASSERT_TRUE(cluster.controller().WaitForStderr("joined"));
+  for (const int rank : {0, 1}) {
+    Process hasty = cluster.StartRank(rank, 4, {}, {{"SWITCHML_TIMEOUT", "2"}});
+    ExpectFailure(hasty, ErrorCode::kTimeout,
+                  {rank == 0 ? ": ranks 1, 3 of 4" : ": rank 3 of 4"});
+  }
+}
+
+TEST(DetectionTest, ARankThatDiesWhileOthersJoinIsNamedAtOnceAndAtTheTimeout) {
+  Cluster cluster({.env = {{"SWITCHML_LOG", "debug"}}});
+  Process patient = cluster.StartRank(0, 3, {});
+  Process victim = cluster.StartRank(1, 3, {});
+  ASSERT_TRUE(cluster.controller().WaitForStderr(NameOf(0, patient)));
+  ASSERT_TRUE(cluster.controller().WaitForStderr(NameOf(1, victim)));
+  victim.Signal(SIGKILL);
+  EXPECT_TRUE(patient.WaitForStderr(NameOf(1, victim) + " dropped out"));
+  Process hasty = cluster.StartRank(2, 3, {}, {{"SWITCHML_TIMEOUT", "2"}});
+  ExpectFailure(hasty, ErrorCode::kTimeout,
+                {NameOf(1, victim) + " vanished after joining"});
+}
+
+TEST(DetectionTest, ARankThatSleptThroughItsSessionBlamesNoFirewall) {
+  Cluster cluster({.env = {{"SWITCHML_LOG", "debug"}}});
+  Process sleeper = cluster.StartRank(1, 2, {"barrier"});
+  ASSERT_TRUE(cluster.controller().WaitForStderr("joined"));
+  sleeper.Stop();
+  Process hasty = cluster.StartRank(0, 2, {"barrier"}, Hasty());
+  const std::string frozen = NameOf(1, sleeper) + ": not answering";
+  ExpectFailure(hasty, ErrorCode::kTimeout, {frozen});
+  sleeper.Signal(SIGCONT);
+  ExpectFailure(sleeper, ErrorCode::kTimeout, {frozen});
+}
+
+TEST(DetectionTest, RanksOfSeveralHostsWithNoSessionNameAreWarned) {
+  const Cluster cluster;
+  const RawClient client(cluster);
+  for (const std::string name : {"default", "bert"}) {
+    v1::RankMessage far = JoinOf(name, 1, 2);
+    far.mutable_join()->set_host("elsewhere");
+    const auto second = client.Attend(far);
+    const v1::ControllerMessage first =
+        client.Attend(JoinOf(name, 0, 2))->Read().value();
+    EXPECT_EQ(first.has_plan(), name == "bert");
+    if (first.has_plan()) continue;
+    ExpectPhrases(first.warning(), {"elsewhere", "mix", "SWITCHML_SESSION"});
+  }
+}
+
 // Rank 1 reaches the controller by an address of its own, which rules can name.
 class TwoHostsTest : public ::testing::Test {
  protected:

@@ -162,6 +162,52 @@ TEST(LifeCycleTest, SigtermKeepsItsDefaultEffectAndThePeersAreTold) {
   ExpectFailure(job[0], ErrorCode::kPeerFailed, {NameOf(1, job[1])});
 }
 
+TEST(LifeCycleTest, ExitFromASignalHandlerDuringABlockedCallIsClean) {
+  const Cluster cluster;
+  Process leaver =
+      cluster.StartRank(0, 2, {"trap", "barrier"}, {{"SWITCHML_TIMEOUT", "8"}});
+  Communicator comm(cluster.OptionsOf(1, 2));
+  ASSERT_TRUE(leaver.WaitForStderr("still waiting"));
+  leaver.Signal(SIGTERM);
+  EXPECT_EQ(leaver.Wait(), 0);
+  ExpectError(
+      [&] {
+        Barrier(comm);
+        Barrier(comm);
+      },
+      ErrorCode::kPeerFailed, {NameOf(0, leaver) + " vanished"});
+}
+
+TEST(LifeCycleTest, ARankThatUnwindsIsNotTakenForOneThatFinished) {
+  const Cluster cluster;
+  Process peer = cluster.StartRank(1, 2, {"barrier"});
+  try {
+    const Communicator comm(cluster.OptionsOf(0, 2));
+    throw std::range_error("the program's own");
+  } catch (const std::range_error&) {
+    ExpectFailure(peer, ErrorCode::kPeerFailed,
+                  {"rank 0 (", "an exception was thrown there"});
+  }
+}
+
+TEST(LifeCycleTest, ACallbackMayUseItsCommunicatorDuringDestruction) {
+  const Cluster cluster;
+  const Process peer = cluster.StartRank(1, 2, {"barrier", "wait"});
+  uint64_t sent = 0;
+  std::string later_error;
+  {
+    Communicator comm(cluster.OptionsOf(0, 2));
+    Barrier(comm);
+    BarrierAsync(comm).OnDone([&](const Error* /*error*/) {
+      std::this_thread::sleep_for(milliseconds(100));
+      sent = comm.counters().packets_sent;
+      later_error = ErrorFrom([&] { Barrier(comm); }).what();
+    });
+  }
+  EXPECT_GT(sent, 0);
+  ExpectPhrases(later_error, {"destroyed with collectives in flight"});
+}
+
 TEST(LifeCycleTest, ExitWithCommunicatorsAliveIsClean) {
   const Cluster cluster;
   for (int round = 0; round < 5; ++round) {
@@ -185,6 +231,13 @@ TEST(ForkTest, AChildIsRefusedAndItsExitLeavesTheSessionAlone) {
       cluster.StartJob(2, {"int:100", "fork:exit", "float:100000"});
   ExpectSuccess(job);
   ExpectPhrases(job[0].Stdout(), {"Barrier: this process was forked"});
+}
+
+TEST(ForkTest, AChildIsToldThatItCannotWaitForItsParentsRequest) {
+  const Cluster cluster;
+  std::vector<Process> job = cluster.StartJob(2, {"fork:wait", "barrier"});
+  ExpectSuccess(job);
+  ExpectPhrases(job[0].Stdout(), {"forked from the one that made the request"});
 }
 
 TEST(ForkTest, AChildThatLivesOnDoesNotHideItsParentsDeath) {

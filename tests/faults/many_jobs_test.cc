@@ -3,6 +3,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "lib/support/address.h"
 #include "tests/faults/raw_client.h"
 #include "tests/jobs/expect.h"
 
@@ -94,6 +95,63 @@ TEST(ManyJobsTest, AFullPoolRefusesWithTheNumbersUntilASessionEnds) {
   ExpectSuccess(job);
   calls.clear();
   ExpectEmpty(client);
+}
+
+TEST(ManyJobsTest, ANewRankMayHaveThePortOfOneWhoseSessionLingers) {
+  const Network network;
+  network.Run("echo 40000 40003 > /proc/sys/net/ipv4/ip_local_port_range");
+  // Otherwise TCP would run out of its four ports.
+  network.Run("echo 0 > /proc/sys/net/ipv4/tcp_max_tw_buckets");
+  const Cluster cluster({.listen = "127.0.0.1",
+                         .env = {{"SWITCHML_THREADS", "1"}},
+                         .network = &network});
+  const Process lingerer = cluster.StartRank(0, 2, {"barrier", "wait"});
+  ASSERT_EQ(cluster.StartRank(1, 2, {"barrier"}).Wait(), 0);
+  for (int round = 0; round < 20 && !HasFailure(); ++round) {
+    std::vector<Process> job = cluster.StartJob(1, {"int:100"});
+    ExpectSuccess(job);
+  }
+}
+
+TEST(ManyJobsTest, AControllerThatRanOutOfDescriptorsRecovers) {
+  Cluster cluster({.env = {{"SWITCHML_THREADS", "1"}},
+                   .wrapper = "ulimit -n 70; exec \"$@\""});
+  {
+    std::vector<Descriptor> idlers;
+    const Address address =
+        Address::FromUri("ipv4:" + cluster.address()).value();
+    for (int i = 0; i < 100; ++i) {
+      idlers.emplace_back(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+      ASSERT_EQ(connect(idlers.back().get(), address.get(), address.size()), 0);
+    }
+    ASSERT_TRUE(cluster.controller().WaitForStderr("cannot accept"));
+  }
+  ASSERT_TRUE(Eventually(
+      [&] { return CountOf(cluster.controller().pid(), "fd") < 30; }));
+
+  // Ten ranks fit, though not with the four stripes that they ask for.
+  std::vector<Process> job = cluster.StartJob(
+      10, {"say:joined", "wait", "float:100000"}, {{"SWITCHML_THREADS", "4"}});
+  for (Process& rank : job) ASSERT_TRUE(rank.WaitForStdout("joined"));
+  Process extra = cluster.StartRank(0, 1, {});
+  ExpectFailure(extra, ErrorCode::kResourceExhausted,
+                {"the controller has 10 ranks", "ulimit -Hn"});
+  for (Process& rank : job) rank.Signal(SIGUSR1);
+  ExpectSuccess(job);
+}
+
+TEST(ManyJobsTest, AControllerWhoseLogIsNotReadGoesOn) {
+  // Its log goes to a pipe that it holds open itself.
+  Cluster cluster({.wrapper = "d=$(mktemp -d); mkfifo \"$d/log\"; "
+                              "exec 2<>\"$d/log\"; rm -r \"$d\"; exec \"$@\""});
+  const RawClient client(cluster);
+  const v1::RankMessage join = JoinOf(std::string(128, '\1'), 0, 1);
+  for (int session = 0; session < 200; ++session) {
+    const auto call = client.Attend(join);
+    ASSERT_TRUE(call->Read().value().has_plan());
+  }
+  cluster.controller().Signal(SIGTERM);
+  EXPECT_EQ(cluster.controller().Wait(), 0);
 }
 
 // Each session lacks a rank, so none needs a slot.

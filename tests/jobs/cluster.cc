@@ -15,7 +15,11 @@ void Cluster::Restart() {
   controller_.reset();
   std::vector<std::string> flags = config_.flags;
   flags.insert(flags.end(), {"--listen", address_});
-  controller_.emplace(Start("switchml-controller", flags));
+  flags.insert(flags.begin(), ProgramPath("switchml-controller"));
+  if (!config_.wrapper.empty()) {
+    flags.insert(flags.begin(), {"sh", "-c", config_.wrapper, "sh"});
+  }
+  controller_.emplace(Launch(flags, {}));
   if (!controller_->WaitForStdout("\n")) {
     throw std::runtime_error("no controller: " + controller_->Stderr());
   }
@@ -27,9 +31,14 @@ void Cluster::Restart() {
 Process Cluster::Start(const std::string& program,
                        std::vector<std::string> arguments,
                        Environment env) const {
+  arguments.insert(arguments.begin(), ProgramPath(program));
+  return Launch(arguments, std::move(env));
+}
+
+Process Cluster::Launch(const std::vector<std::string>& arguments,
+                        Environment env) const {
   env.insert(config_.env.begin(), config_.env.end());
   env.emplace("SWITCHML_CONTROLLER", address_);
-  arguments.insert(arguments.begin(), ProgramPath(program));
   return Process(
       config_.network ? config_.network->Enter(arguments) : arguments,
       std::move(env));

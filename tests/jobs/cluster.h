@@ -31,6 +31,8 @@ class Cluster {
     std::string listen = "127.0.0.1:0";
     Environment env = {};              // For the controller and all ranks.
     const Network* network = nullptr;  // Processes run inside it.
+    // A shell command that runs the controller as "$@".
+    std::string wrapper = {};
   };
 
   // Throws if the controller does not start.
@@ -60,6 +62,9 @@ class Cluster {
                 const std::function<void(Options&)>& adjust = nullptr) const;
 
  private:
+  Process Launch(const std::vector<std::string>& arguments,
+                 Environment env) const;
+
   Config config_;
   std::string address_;
   std::optional<Process> controller_;

@@ -11,6 +11,8 @@
 //   fork:exit       fork a child that calls exit(), and wait for it
 //   fork:stay       fork a child that sleeps, and print its pid
 //   fork:join       fork a child that joins a session of its own
+//   fork:wait       fork a child that waits for its parent's request
+//   trap            call exit() from a handler of SIGTERM
 //   ticks           take SIGALRM 1,000 times a second from now on
 //   leave           destroy the communicator
 //   exit            call exit() while a collective runs on a second one
@@ -166,9 +168,11 @@ void StartTicks() {
 }
 
 void Fork(const std::string& fate) {
+  const Request request = fate == "wait" ? BarrierAsync(*comm) : Request();
   const pid_t child = fork();
   if (child == 0) {
     if (fate == "stay") sleep(120);
+    if (fate == "wait") std::cout << ErrorFrom([&] { request.Wait(); }).what();
     if (fate == "join") JoinAlone();
     if (comm) std::cout << ErrorFrom([] { Barrier(*comm); }).what() << "\n";
     std::exit(0);
@@ -219,6 +223,9 @@ void Run(const Steps& steps) {
       Fork(argument);
     } else if (verb == "ticks") {
       StartTicks();
+    } else if (verb == "trap") {
+      // NOLINTNEXTLINE(bugprone-signal-handler): programs do this all the same.
+      std::signal(SIGTERM, [](int /*signal*/) { std::exit(0); });
     } else if (verb == "leave") {
       comm.reset();
     } else if (verb == "exit") {

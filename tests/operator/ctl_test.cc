@@ -213,7 +213,8 @@ TEST(StatusTest, ALateRankIsNamedAndAStoppedOneDoesNotAnswer) {
   session = SessionWaitingFor(cluster, {1});
   EXPECT_EQ(session["ranks"][1]["responding"], false);
   EXPECT_EQ(session["ranks"][1]["bytes_per_second"], nullptr);
-  EXPECT_THAT(Succeed(cluster, {"status"}), HasSubstr("1  not answering"));
+  EXPECT_THAT(Succeed(cluster, {"status"}),
+              ::testing::ContainsRegex("1  not answering +- +- +- "));
 
   job[1].Signal(SIGCONT);
   job[1].Signal(SIGUSR1);
