@@ -9,6 +9,11 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
+# Most of a file's time in the compiler and in clang-tidy goes to other
+# libraries' headers, so each target is compiled as one file.
+option(CMAKE_UNITY_BUILD "Compile each target as one file" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # Installed commands find the library wherever the prefix is moved.
 if(NOT DEFINED CMAKE_INSTALL_RPATH)
   file(RELATIVE_PATH bin_to_lib

@@ -1,13 +1,17 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# switchml_test(name SOURCES files... [LINK libs...])
+# switchml_test(name [OPTIMISED] SOURCES files... [LINK libs...])
 function(switchml_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "OPTIMISED" "" "SOURCES;LINK")
   switchml_program(${name} SOURCES ${ARG_SOURCES}
                    LINK ${ARG_LINK} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES
                         RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  # Optimising GoogleTest's macros takes longer than running them.
+  if(NOT ARG_OPTIMISED)
+    target_compile_options(${name} PRIVATE -O0)
+  endif()
   # The limit only turns a hang into a failure; no test measures time.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        NO_PRETTY_VALUES PROPERTIES TIMEOUT 300 LABELS ${name})
