@@ -1,6 +1,8 @@
 #include "aggregator/reduce.h"
 
+#include "lib/codec/elements.h"
 #include "lib/codec/kernels.h"
+#include "lib/codec/reduce.h"
 
 namespace switchml::aggregator {
 
@@ -13,6 +15,9 @@ void Reduce(protocol::LaneOp op, std::span<const uint8_t* const> inputs,
     case protocol::LaneOp::kAddFloat32:
       return codec::SumFloat32(inputs, lanes, out);
   }
+  const DType dtype{protocol::TypeOf(op)};
+  const size_t count = bytes / codec::BytesOf(dtype);
+  codec::Reduce(dtype, ReduceOp{protocol::ReductionOf(op)}, inputs, count, out);
 }
 
 }  // namespace switchml::aggregator

@@ -17,6 +17,7 @@ constexpr size_t kMaxAnswers = 64;
 ServedStripe::ServedStripe(const protocol::Stripe& stripe, Traffic& traffic)
     : table_(stripe, Reduce), traffic_(traffic), channels_(stripe.ranks) {
   results_.reserve(stripe.slots);
+  declined_.reserve(stripe.slots);
   answers_.reserve(kMaxAnswers);
   answer_memory_.reserve(kMaxAnswers * stripe.packet_bytes());
 }
@@ -45,7 +46,8 @@ void ServedStripe::Serve(int rank, std::span<const backends::Packet> packets) {
         break;
       case Verdict::kCompleted:
         results_.push_back(outcome.reply);
-        result_bytes_ += outcome.reply.size();
+        declined_.push_back(outcome.declined);
+        some_declined_ |= outcome.declined != nullptr;
         break;
       case Verdict::kAnswered:
         KeepAnswer(outcome.reply, channel);
@@ -83,14 +85,30 @@ void ServedStripe::SendAnswers(backends::Channel& channel) {
 
 void ServedStripe::SendResults() {
   if (results_.empty()) return;
-  for (const auto& channel : channels_) {
-    if (channel == nullptr) continue;  // Its rank has gone.
-    channel->Send(results_);
-    traffic_.packets_sent += results_.size();
-    traffic_.bytes_sent += result_bytes_;
+  for (size_t rank = 0; rank < channels_.size(); ++rank) {
+    if (channels_[rank] == nullptr) continue;  // It has gone.
+    const std::span<const backends::Packet> results = ResultsFor(rank);
+    channels_[rank]->Send(results);
+    traffic_.packets_sent += results.size();
+    size_t bytes = 0;
+    for (const backends::Packet result : results) bytes += result.size();
+    traffic_.bytes_sent += bytes;
   }
-  result_bytes_ = 0;
   results_.clear();
+  declined_.clear();
+  some_declined_ = false;
+}
+
+std::span<const backends::Packet> ServedStripe::ResultsFor(size_t rank) {
+  if (!some_declined_) return results_;
+  trimmed_ = results_;
+  header_memory_.resize(results_.size() * protocol::kHeaderBytes);
+  for (size_t i = 0; i < results_.size(); ++i) {
+    if (declined_[i] == nullptr || !(*declined_[i])[rank]) continue;
+    trimmed_[i] = protocol::HeaderAlone(
+        results_[i], &header_memory_[i * protocol::kHeaderBytes]);
+  }
+  return trimmed_;
 }
 
 }  // namespace switchml::aggregator

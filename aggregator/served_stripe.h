@@ -33,13 +33,17 @@ class ServedStripe {
   void KeepAnswer(backends::Packet answer, backends::Channel& channel);
   void SendAnswers(backends::Channel& channel);
   void SendResults();
+  std::span<const backends::Packet> ResultsFor(size_t rank);
 
   protocol::SlotTable table_;
   Traffic& traffic_;
   std::vector<std::unique_ptr<backends::Channel>> channels_;  // By rank.
 
   std::vector<backends::Packet> results_;  // For all ranks; they lie in table_.
-  size_t result_bytes_ = 0;
+  std::vector<const protocol::RankSet*> declined_;  // For each of results_.
+  bool some_declined_ = false;
+  std::vector<backends::Packet> trimmed_;  // What one rank wants of them.
+  std::vector<uint8_t> header_memory_;
   std::vector<backends::Packet> answers_;  // For the rank that is being served.
   std::vector<uint8_t> answer_memory_;
 };

@@ -1,6 +1,6 @@
 switchml_library(switchml_backend_interfaces INTERFACE
   SOURCES tensor.h transport.h
-  PUBLIC switchml_support)
+  PUBLIC switchml_codec switchml_support)
 
 add_subdirectory(host)
 add_subdirectory(udp)

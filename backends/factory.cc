@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "backends/host/host_tensor.h"
 #include "backends/udp/udp_transport.h"
+#include "lib/codec/elements.h"
 #include "lib/support/text.h"
 
 namespace switchml::backends {
@@ -19,8 +20,8 @@ absl::StatusOr<std::unique_ptr<Transport>> MakeTransport(
   return absl::InvalidArgumentError(given + "; use udp");
 }
 
-std::unique_ptr<Tensor> MakeTensor(const void* in, void* out) {
-  return std::make_unique<HostTensor>(in, out);
+std::unique_ptr<Tensor> MakeTensor(const void* in, void* out, DType dtype) {
+  return std::make_unique<HostTensor>(in, out, codec::BytesOf(dtype));
 }
 
 }  // namespace switchml::backends

@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Transport>> MakeTransport(
     const std::string& name, const Log& log);
 
 // The buffers stay the caller's.
-std::unique_ptr<Tensor> MakeTensor(const void* in, void* out);
+std::unique_ptr<Tensor> MakeTensor(const void* in, void* out, DType dtype);
 
 }  // namespace switchml::backends
 

@@ -6,16 +6,18 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "lib/codec/fixed_point.h"
+
 namespace switchml::backends {
 
-// Some 32-bit elements of a tensor.
+// Some elements of the input or of the output.
 struct Range {
   uint64_t first = 0;
   size_t count = 0;
 };
 
-// Reads the input and writes the output, which may be the same memory. `lanes`
-// is always host memory. Threads may call it at once for different ranges.
+// Reads the input and writes the output, which may share memory. `lanes` is
+// always host memory. Threads may call it at once for different ranges.
 class Tensor {
  public:
   virtual ~Tensor() = default;
@@ -23,15 +25,19 @@ class Tensor {
   virtual void Read(Range range, uint8_t* lanes) const = 0;
   virtual void Write(Range range, const uint8_t* lanes) = 0;
 
+  // From the input to the output. Writes nothing if that is the same place.
+  virtual void Copy(Range from, uint64_t to) = 0;
+
+  // For 32-bit elements.
   virtual void ReadBigEndian(Range range, uint8_t* lanes) const = 0;
   virtual void WriteBigEndian(Range range, const uint8_t* lanes) = 0;
 
-  // The fixed32 encoding, as lib/codec defines it.
-  virtual uint16_t MaxExponent(Range range) const = 0;
-  virtual void Quantize(Range range, uint16_t exponent, int ranks,
-                        uint8_t* lanes) const = 0;
-  virtual void Dequantize(Range range, uint16_t exponent, int ranks,
-                          const uint8_t* lanes) = 0;
+  virtual uint16_t Exponent(Range range,
+                            const codec::FixedPoint& format) const = 0;
+  virtual void Quantize(Range range, const codec::FixedPoint& format,
+                        uint16_t exponent, uint8_t* lanes) const = 0;
+  virtual void Dequantize(Range range, const codec::FixedPoint& format,
+                          uint16_t exponent, const uint8_t* lanes) = 0;
 };
 
 }  // namespace switchml::backends

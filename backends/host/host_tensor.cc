@@ -24,23 +24,28 @@ void PrefetchBeyond(const uint8_t* start, size_t bytes) {
 }  // namespace
 
 const uint8_t* HostTensor::In(Range range) const {
-  const uint8_t* const start = in_ + range.first * kElementBytes;
-  PrefetchBeyond<false>(start, range.count * kElementBytes);
+  const uint8_t* const start = in_ + range.first * element_bytes_;
+  PrefetchBeyond<false>(start, range.count * element_bytes_);
   return start;
 }
 
 uint8_t* HostTensor::Out(Range range) const {
-  uint8_t* const start = out_ + range.first * kElementBytes;
-  PrefetchBeyond<true>(start, range.count * kElementBytes);
+  uint8_t* const start = out_ + range.first * element_bytes_;
+  PrefetchBeyond<true>(start, range.count * element_bytes_);
   return start;
 }
 
 void HostTensor::Read(Range range, uint8_t* lanes) const {
-  std::memcpy(lanes, In(range), range.count * kElementBytes);
+  std::memcpy(lanes, In(range), range.count * element_bytes_);
 }
 
 void HostTensor::Write(Range range, const uint8_t* lanes) {
-  std::memcpy(Out(range), lanes, range.count * kElementBytes);
+  std::memcpy(Out(range), lanes, range.count * element_bytes_);
+}
+
+void HostTensor::Copy(Range from, uint64_t to) {
+  if (in_ + from.first * element_bytes_ == out_ + to * element_bytes_) return;
+  Write({to, from.count}, In(from));
 }
 
 void HostTensor::ReadBigEndian(Range range, uint8_t* lanes) const {
@@ -51,18 +56,19 @@ void HostTensor::WriteBigEndian(Range range, const uint8_t* lanes) {
   codec::SwapBytes32(lanes, range.count, Out(range));
 }
 
-uint16_t HostTensor::MaxExponent(Range range) const {
-  return codec::MaxExponent(In(range), range.count);
+uint16_t HostTensor::Exponent(Range range,
+                              const codec::FixedPoint& format) const {
+  return format.Exponent(In(range), range.count);
 }
 
-void HostTensor::Quantize(Range range, uint16_t exponent, int ranks,
-                          uint8_t* lanes) const {
-  codec::Quantize(In(range), range.count, exponent, ranks, lanes);
+void HostTensor::Quantize(Range range, const codec::FixedPoint& format,
+                          uint16_t exponent, uint8_t* lanes) const {
+  format.Quantize(In(range), range.count, exponent, lanes);
 }
 
-void HostTensor::Dequantize(Range range, uint16_t exponent, int ranks,
-                            const uint8_t* lanes) {
-  codec::Dequantize(lanes, range.count, exponent, ranks, Out(range));
+void HostTensor::Dequantize(Range range, const codec::FixedPoint& format,
+                            uint16_t exponent, const uint8_t* lanes) {
+  format.Dequantize(lanes, range.count, exponent, Out(range));
 }
 
 }  // namespace switchml::backends

@@ -11,29 +11,31 @@ namespace switchml::backends {
 
 class HostTensor final : public Tensor {
  public:
-  HostTensor(const void* in, void* out)
+  HostTensor(const void* in, void* out, size_t element_bytes)
       : in_(static_cast<const uint8_t*>(in)),
-        out_(static_cast<uint8_t*>(out)) {}
+        out_(static_cast<uint8_t*>(out)),
+        element_bytes_(element_bytes) {}
 
   void Read(Range range, uint8_t* lanes) const override;
   void Write(Range range, const uint8_t* lanes) override;
+  void Copy(Range from, uint64_t to) override;
   void ReadBigEndian(Range range, uint8_t* lanes) const override;
   void WriteBigEndian(Range range, const uint8_t* lanes) override;
-  uint16_t MaxExponent(Range range) const override;
-  void Quantize(Range range, uint16_t exponent, int ranks,
+  uint16_t Exponent(Range range,
+                    const codec::FixedPoint& format) const override;
+  void Quantize(Range range, const codec::FixedPoint& format, uint16_t exponent,
                 uint8_t* lanes) const override;
-  void Dequantize(Range range, uint16_t exponent, int ranks,
-                  const uint8_t* lanes) override;
+  void Dequantize(Range range, const codec::FixedPoint& format,
+                  uint16_t exponent, const uint8_t* lanes) override;
 
  private:
-  static constexpr size_t kElementBytes = 4;
-
   // Both also start to fetch the memory that later ranges will need.
   const uint8_t* In(Range range) const;
   uint8_t* Out(Range range) const;
 
   const uint8_t* in_;
   uint8_t* out_;
+  size_t element_bytes_;
 };
 
 }  // namespace switchml::backends

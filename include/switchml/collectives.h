@@ -1,7 +1,12 @@
 // The collectives. Every rank calls the same ones, in the same order, with the
-// same count, type and reduction.
+// same count, type, reduction and root.
 //
-// A call with a bad argument throws Error and has no other effect.
+// Buffers need no alignment, and with a count of zero they may be null. A call
+// with a bad argument throws Error and has no other effect.
+//
+// Each collective has an Async form, which queues it and returns. Queued
+// collectives run back to back; one that shares a buffer with an earlier one
+// sees that one's result.
 
 #ifndef SWITCHML_COLLECTIVES_H_
 #define SWITCHML_COLLECTIVES_H_
@@ -13,39 +18,50 @@
 #include "switchml/communicator.h"
 #include "switchml/export.h"
 #include "switchml/request.h"
+#include "switchml/types.h"
 
 namespace switchml {
-
-// This version sums kFloat32 and kInt32. Any other type or reduction throws
-// Error with ErrorCode::kUnsupported.
-enum class DType {
-  kFloat32,
-  kFloat64,
-  kFloat16,
-  kBFloat16,
-  kInt8,
-  kUInt8,
-  kInt32,
-  kInt64,
-};
-enum class ReduceOp { kSum, kAvg, kMin, kMax, kProd };
 
 // The device stream that orders a collective. Host memory ignores it.
 using Stream = void*;
 
 // Reduces `count` elements of every rank's `in` into every rank's `out`. The
-// buffers need no alignment, and are either the same or do not overlap. With a
-// count of zero they may be null.
+// buffers are either the same or do not overlap.
 SWITCHML_API void AllReduce(Communicator& comm, const void* in, void* out,
                             std::size_t count, DType dtype,
                             ReduceOp op = ReduceOp::kSum, Stream stream = {});
-
-// Queues the same and returns. Queued collectives run back to back; one that
-// shares a buffer with an earlier one sees that one's result.
 SWITCHML_API Request AllReduceAsync(Communicator& comm, const void* in,
                                     void* out, std::size_t count, DType dtype,
                                     ReduceOp op = ReduceOp::kSum,
                                     Stream stream = {});
+
+// Copies rank `root`'s `data`, which is only read, into every other rank's.
+SWITCHML_API void Broadcast(Communicator& comm, void* data, std::size_t count,
+                            DType dtype, int root, Stream stream = {});
+SWITCHML_API Request BroadcastAsync(Communicator& comm, void* data,
+                                    std::size_t count, DType dtype, int root,
+                                    Stream stream = {});
+
+// Copies rank r's `in` to element r * count_per_rank of every rank's `out`.
+// `in` is either this rank's own part of `out`, or does not overlap it.
+SWITCHML_API void AllGather(Communicator& comm, const void* in, void* out,
+                            std::size_t count_per_rank, DType dtype,
+                            Stream stream = {});
+SWITCHML_API Request AllGatherAsync(Communicator& comm, const void* in,
+                                    void* out, std::size_t count_per_rank,
+                                    DType dtype, Stream stream = {});
+
+// Reduces every rank's `in`, from element r * count_per_rank, into rank r's
+// `out`. `out` is either this rank's own part of `in`, or does not overlap it.
+SWITCHML_API void ReduceScatter(Communicator& comm, const void* in, void* out,
+                                std::size_t count_per_rank, DType dtype,
+                                ReduceOp op = ReduceOp::kSum,
+                                Stream stream = {});
+SWITCHML_API Request ReduceScatterAsync(Communicator& comm, const void* in,
+                                        void* out, std::size_t count_per_rank,
+                                        DType dtype,
+                                        ReduceOp op = ReduceOp::kSum,
+                                        Stream stream = {});
 
 // Returns once every rank has called it and this rank's earlier collectives
 // have finished.

@@ -1,4 +1,4 @@
-// The whole public interface of SwitchML.
+// The whole C++ interface of SwitchML.
 
 #ifndef SWITCHML_SWITCHML_H_
 #define SWITCHML_SWITCHML_H_
@@ -8,5 +8,6 @@
 #include "switchml/error.h"         // IWYU pragma: export
 #include "switchml/options.h"       // IWYU pragma: export
 #include "switchml/request.h"       // IWYU pragma: export
+#include "switchml/types.h"         // IWYU pragma: export
 
 #endif  // SWITCHML_SWITCHML_H_

@@ -1,9 +1,11 @@
 set(sources
   access.cc access.h
+  c_api.cc
   collectives.cc
   communicator.cc
   error.cc
   member.cc member.h
+  named_options.cc named_options.h
   options.cc
   request.cc
   routes.cc routes.h
@@ -17,6 +19,7 @@ target_include_directories(switchml PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(switchml PUBLIC cxx_std_17)
+target_compile_definitions(switchml PRIVATE SWITCHML_VERSION="${PROJECT_VERSION}")
 target_link_libraries(switchml PRIVATE
   switchml_backends switchml_collectives switchml_control switchml_engine)
 

@@ -62,7 +62,8 @@ absl::Status Member::StartEngine(const Settings& settings) {
           }};
   SWITCHML_ASSIGN_OR_RETURN(
       engine_, engine::Engine::Start(std::move(routes),
-                                     {.threads = settings.application.threads,
+                                     {.ranks = layout_.ranks,
+                                      .threads = settings.application.threads,
                                       .timeout = settings.application.timeout,
                                       .encoding = settings.encoding,
                                       .hooks = std::move(hooks),
@@ -92,7 +93,7 @@ Member::~Member() {
 
 absl::StatusOr<std::shared_ptr<Completion>> Member::Submit(
     const collectives::Call& call, bool will_wait) {
-  SWITCHML_RETURN_IF_ERROR(call.Check());
+  SWITCHML_RETURN_IF_ERROR(call.Check(layout_.rank, layout_.ranks));
   if (forked()) {
     return absl::InvalidArgumentError(absl::StrCat(
         call.name(),
@@ -102,8 +103,8 @@ absl::StatusOr<std::shared_ptr<Completion>> Member::Submit(
   const Visit visit;
   return engine_->Submit(
       call,
-      collectives::MakeOperation(call, layout_,
-                                 backends::MakeTensor(call.in, call.out)),
+      collectives::MakeOperation(
+          call, layout_, backends::MakeTensor(call.in, call.out, call.dtype)),
       will_wait);
 }
 

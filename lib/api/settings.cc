@@ -36,13 +36,10 @@ absl::StatusOr<Encoding> ParseEncoding(const std::string& text) {
   if (word == "auto") return Encoding::kAuto;
   if (word == "exact") return Encoding::kExact;
   if (word == "fixed32") return Encoding::kFixed32;
-  const bool later = word == "fixed16";
-  return absl::Status(
-      later ? absl::StatusCode::kUnimplemented
-            : absl::StatusCode::kInvalidArgument,
+  if (word == "fixed16") return Encoding::kFixed16;
+  return absl::InvalidArgumentError(
       absl::StrCat("SWITCHML_ENCODING is ", Quoted(text),
-                   later ? ", which this version does not have" : "",
-                   "; use auto, exact or fixed32"));
+                   "; use auto, exact, fixed32 or fixed16"));
 }
 
 }  // namespace

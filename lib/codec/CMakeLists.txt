@@ -1,9 +1,22 @@
 switchml_library(switchml_codec
-  SOURCES arithmetic.h float_mode.cc float_mode.h kernels.cc kernels.h simd_targets.h
+  SOURCES
+    arithmetic.h
+    elements.h
+    fixed_point.cc fixed_point.h
+    float_mode.cc float_mode.h
+    kernels.cc kernels.h
+    reduce.cc reduce.h
+    simd_targets.h
+    spread.cc spread.h
+    unaligned.h
+  PUBLIC switchml_public_headers
   PRIVATE hwy::hwy)
 
-# Highway includes kernels.cc again for each SIMD target.
+# Highway includes a file again for each SIMD target.
+set_target_properties(switchml_codec PROPERTIES UNITY_BUILD OFF)
 target_include_directories(switchml_codec PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # A fused multiply-add rounds differently, and only some targets have one.
-target_compile_options(switchml_codec PRIVATE -ffp-contract=off)
+# Loops with a choice in them are vectorised only at -O3, and if nothing traps.
+target_compile_options(switchml_codec PRIVATE
+  -ffp-contract=off -fno-trapping-math $<$<NOT:$<CONFIG:Debug>>:-O3>)

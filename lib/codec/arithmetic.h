@@ -53,6 +53,10 @@ inline uint32_t AddFloat32(uint32_t sum, uint32_t term) {
 // it holds a NaN, an Inf or a value in the top binade.
 constexpr bool FitsFixed32(uint16_t exponent) { return exponent < kTopBinade; }
 
+constexpr int CeilLog2(int n) {
+  return static_cast<int>(std::bit_width(static_cast<uint32_t>(n - 1)));
+}
+
 // 2^power as two factors, since fixed32's scales reach past a float's range.
 // Both lie on the same side of 1, so the first product is exact whenever the
 // second is a normal float.
@@ -87,6 +91,8 @@ class Fixed32 {
   // From floats to lanes, and back.
   constexpr PowerOfTwo scale() const { return PowerOfTwo(shift_); }
   constexpr PowerOfTwo step() const { return PowerOfTwo(-shift_); }
+
+  constexpr int shift() const { return shift_; }
 
   // The largest magnitude of a lane, so that no sum of them wraps.
   constexpr int32_t limit() const { return INT32_MAX / ranks_; }
@@ -124,12 +130,51 @@ class Fixed32 {
  private:
   static constexpr int kLaneBits = 31;  // An int32 without its sign.
 
-  static constexpr int CeilLog2(int n) {
-    return static_cast<int>(std::bit_width(static_cast<uint32_t>(n - 1)));
-  }
-
   int ranks_;
   int shift_;  // From -104 to 157.
+};
+
+// The fixed16 encoding of one packet. A sum of n ranks is within n^2 * M *
+// 2^-14 of the true one before it is rounded.
+class Fixed16 {
+ public:
+  // Sixteen bits cannot span the denormals, so their binades are told apart: 0
+  // stands for zero, and e for magnitudes from 2^(e - 150) up to twice that.
+  static constexpr uint16_t ExponentOf(uint32_t magnitude_bits) {
+    const uint16_t biased = BiasedExponent(magnitude_bits);
+    return biased > 0 ? biased + kFractionBits : std::bit_width(magnitude_bits);
+  }
+
+  constexpr Fixed16(uint16_t exponent, int ranks)
+      : limit_(INT16_MAX / ranks),
+        shift_(15 - (exponent + 1 - kFractionBits - kExponentBias) -
+               CeilLog2(ranks)) {}
+
+  constexpr int shift() const { return shift_; }
+
+  // Rounds to nearest, ties to even.
+  int32_t Quantize(float value) const {
+    constexpr float kRounder = 0x1.8p23F;  // Its neighbours are 1 apart.
+    const auto rounded = static_cast<int32_t>(
+        std::bit_cast<uint32_t>(PowerOfTwo(shift_).Times(value) + kRounder) -
+        std::bit_cast<uint32_t>(kRounder));
+    return rounded > limit_ ? limit_ : rounded < -limit_ ? -limit_ : rounded;
+  }
+
+  // A negative low half borrows from the high one, so that lanes add as int32.
+  static constexpr uint32_t Pack(int32_t low, int32_t high) {
+    return (static_cast<uint32_t>(high) << 16) + static_cast<uint32_t>(low);
+  }
+  static constexpr int32_t Low(uint32_t lane) {
+    return static_cast<int32_t>(lane << 16) >> 16;
+  }
+  static constexpr int32_t High(uint32_t lane) {
+    return static_cast<int32_t>(lane + 0x8000) >> 16;
+  }
+
+ private:
+  int32_t limit_;
+  int shift_;  // From -120 to 164.
 };
 
 }  // namespace switchml::codec

@@ -1,4 +1,9 @@
 switchml_library(switchml_collectives
-  SOURCES call.cc call.h history.cc history.h operations.cc operations.h progress.h
-  PUBLIC switchml_backend_interfaces switchml_protocol switchml_public_headers
-  PRIVATE switchml_codec)
+  SOURCES
+    call.cc call.h
+    codings.h
+    cut.h
+    history.cc history.h
+    operations.cc operations.h
+    progress.h
+  PUBLIC switchml_backend_interfaces switchml_protocol switchml_public_headers)

@@ -4,31 +4,65 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "lib/codec/elements.h"
 #include "lib/protocol/tag.h"
 
 namespace switchml::collectives {
 namespace {
 
-constexpr size_t kElementBytes = 4;  // Of both types that Check() admits.
 // A process has 2^47 bytes of addresses, so more is a negative number in
 // disguise.
 constexpr uint64_t kMaxCount = uint64_t{1} << 45;
 
+constexpr std::array kKindNames = {"Barrier", "AllReduce", "Broadcast",
+                                   "AllGather", "ReduceScatter"};
 constexpr std::array kTypeNames = {"float32", "float64", "float16", "bfloat16",
                                    "int8",    "uint8",   "int32",   "int64"};
 constexpr std::array kOpNames = {"sum", "avg", "min", "max", "prod"};
 
-bool Overlap(const void* a, size_t a_count, const void* b, size_t b_count) {
-  const auto a_begin = reinterpret_cast<uintptr_t>(a);
-  const auto b_begin = reinterpret_cast<uintptr_t>(b);
-  return std::max(a_begin, b_begin) <
-         std::min(a_begin + a_count * kElementBytes,
-                  b_begin + b_count * kElementBytes);
+// A buffer's addresses.
+struct Extent {
+  Extent(const void* buffer, const Call& call, int parts)
+      : begin(reinterpret_cast<uintptr_t>(buffer)),
+        end(begin + call.count * parts * codec::BytesOf(call.dtype)) {}
+
+  bool Overlaps(const Extent& other) const {
+    return std::max(begin, other.begin) < std::min(end, other.end);
+  }
+
+  uintptr_t begin;
+  uintptr_t end;
+};
+
+Extent InputOf(const Call& call, int ranks) {
+  return {call.in, call, call.kind == Kind::kReduceScatter ? ranks : 1};
+}
+
+Extent OutputOf(const Call& call, int ranks) {
+  return {call.out, call, call.kind == Kind::kAllGather ? ranks : 1};
+}
+
+// Null if the buffers are apart or in place. Else how to put them in place.
+const char* OverlapRemedy(const Call& call, int rank, int ranks) {
+  const Extent in = InputOf(call, ranks);
+  const Extent out = OutputOf(call, ranks);
+  if (!in.Overlaps(out)) return nullptr;
+  const size_t own = rank * call.count * codec::BytesOf(call.dtype);
+  switch (call.kind) {
+    case Kind::kAllGather:
+      if (in.begin == out.begin + own) return nullptr;
+      return "pass out + rank * count_per_rank as the input";
+    case Kind::kReduceScatter:
+      if (out.begin == in.begin + own) return nullptr;
+      return "pass in + rank * count_per_rank as the output";
+    default:
+      return in.begin == out.begin ? nullptr : "pass the same pointer for both";
+  }
 }
 
 }  // namespace
 
-absl::Status Call::Check() const {
+absl::Status Call::Check(int rank, int ranks) const {
   const auto invalid = [this](const auto&... text) {
     return absl::InvalidArgumentError(absl::StrCat(name(), ": ", text...));
   };
@@ -40,51 +74,52 @@ absl::Status Call::Check() const {
     return invalid("unknown reduction ", static_cast<int>(op),
                    "; pass a switchml::ReduceOp");
   }
-  if ((dtype != DType::kFloat32 && dtype != DType::kInt32) ||
-      op != ReduceOp::kSum) {
-    return absl::UnimplementedError(
-        ToString() + " is not supported; this version sums float32 and int32");
+  if (root < 0 || root >= ranks) {
+    return invalid("root ", root, " is out of range for world size ", ranks,
+                   "; pass a rank from 0 to ", ranks - 1);
   }
   if (count > kMaxCount) {
     return invalid("a count of ", count,
                    " is more than memory can hold; was it negative?");
   }
   if (count > 0 && (in == nullptr || out == nullptr)) {
-    return invalid("the ", in == nullptr ? "input" : "output",
-                   " buffer is null, but the count is ", count,
+    const char* const which = in == nullptr ? "input " : "output ";
+    return invalid("the ", kind == Kind::kBroadcast ? "" : which,
+                   "buffer is null, but the count is ", count,
                    "; pass a buffer of that many elements");
   }
-  if (in != out && Overlap(in, count, out, count)) {
-    return invalid(
-        "the input and output buffers overlap; pass the same pointer for both, "
-        "or separate buffers");
+  if (const char* remedy = OverlapRemedy(*this, rank, ranks)) {
+    return invalid("the input and output buffers overlap; ", remedy,
+                   ", or separate buffers");
   }
   return absl::OkStatus();
 }
 
-bool Call::DependsOn(const Call& earlier) const {
-  return Overlap(out, count, earlier.out, earlier.count) ||
-         Overlap(out, count, earlier.in, earlier.count) ||
-         Overlap(in, count, earlier.out, earlier.count);
+bool Call::DependsOn(const Call& earlier, int ranks) const {
+  const Extent written = OutputOf(*this, ranks);
+  const Extent earlier_written = OutputOf(earlier, ranks);
+  return written.Overlaps(earlier_written) ||
+         written.Overlaps(InputOf(earlier, ranks)) ||
+         InputOf(*this, ranks).Overlaps(earlier_written);
 }
 
 uint32_t Call::Tag(uint64_t sequence, Encoding encoding) const {
-  constexpr uint64_t kNoRoot = 0;
-  return protocol::OperationTag({sequence, static_cast<uint64_t>(kind),
-                                 static_cast<uint64_t>(dtype),
-                                 static_cast<uint64_t>(op), count, kNoRoot,
-                                 static_cast<uint64_t>(encoding)});
+  return protocol::OperationTag(
+      {sequence, static_cast<uint64_t>(kind), static_cast<uint64_t>(dtype),
+       static_cast<uint64_t>(op), count, static_cast<uint64_t>(root),
+       static_cast<uint64_t>(encoding)});
 }
 
-const char* Call::name() const {
-  return kind == Kind::kBarrier ? "Barrier" : "AllReduce";
-}
+const char* Call::name() const { return kKindNames[static_cast<size_t>(kind)]; }
 
 std::string Call::ToString() const {
   if (kind == Kind::kBarrier) return name();
-  return absl::StrCat(name(), "(", count, " ",
-                      kTypeNames[static_cast<size_t>(dtype)], ", ",
-                      kOpNames[static_cast<size_t>(op)], ")");
+  std::string text = absl::StrCat(name(), "(", count, " ",
+                                  kTypeNames[static_cast<size_t>(dtype)]);
+  if (reduces())
+    absl::StrAppend(&text, ", ", kOpNames[static_cast<size_t>(op)]);
+  if (kind == Kind::kBroadcast) absl::StrAppend(&text, ", root ", root);
+  return text + ")";
 }
 
 }  // namespace switchml::collectives

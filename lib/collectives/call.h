@@ -8,21 +8,41 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "switchml/collectives.h"
+#include "switchml/types.h"
 
 namespace switchml::collectives {
 
 // The values of these two are hashed into tags, and so are fixed for good.
-enum class Kind { kBarrier = 0, kAllReduce = 1 };
-enum class Encoding { kAuto = 0, kExact = 1, kFixed32 = 2 };
+enum class Kind {
+  kBarrier = 0,
+  kAllReduce = 1,
+  kBroadcast = 2,
+  kAllGather = 3,
+  kReduceScatter = 4,
+};
+enum class Encoding { kAuto = 0, kExact = 1, kFixed32 = 2, kFixed16 = 3 };
+
+// What a session fixes for all its collectives.
+struct Layout {
+  int rank = 0;
+  int ranks = 0;
+  uint32_t lanes = 0;  // In a full payload, which holds an element of any type.
+  // As in protocol::Stripe. Then a payload holds an element of every rank.
+  bool switch_lanes = false;
+  Encoding encoding = Encoding::kAuto;
+};
 
 struct Call {
   // The other methods need a call that has passed this.
-  absl::Status Check() const;
+  absl::Status Check(int rank, int ranks) const;
 
   // Whether this call must wait for `earlier`: they share memory that one of
   // them writes.
-  bool DependsOn(const Call& earlier) const;
+  bool DependsOn(const Call& earlier, int ranks) const;
+
+  bool reduces() const {
+    return kind == Kind::kAllReduce || kind == Kind::kReduceScatter;
+  }
 
   // Equal on ranks that agree, where `sequence` calls came before this one.
   uint32_t Tag(uint64_t sequence, Encoding encoding) const;
@@ -34,9 +54,10 @@ struct Call {
   Kind kind = Kind::kBarrier;
   const void* in = nullptr;
   void* out = nullptr;
-  size_t count = 0;
+  size_t count = 0;  // Of one rank, where ranks have parts.
   DType dtype = DType::kInt32;
   ReduceOp op = ReduceOp::kSum;
+  int root = 0;
 };
 
 }  // namespace switchml::collectives

@@ -9,7 +9,7 @@ namespace {
 
 bool LookAlike(const Call& a, const Call& b) {
   return a.kind == b.kind && a.count == b.count && a.dtype == b.dtype &&
-         a.op == b.op;
+         a.op == b.op && a.root == b.root;
 }
 
 }  // namespace

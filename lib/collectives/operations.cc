@@ -1,17 +1,15 @@
 #include "lib/collectives/operations.h"
 
-#include <algorithm>
-#include <array>
-#include <cstring>
 #include <utility>
 
-#include "lib/codec/arithmetic.h"
-#include "lib/codec/kernels.h"
+#include "lib/codec/elements.h"
+#include "lib/codec/fixed_point.h"
+#include "lib/collectives/codings.h"
+#include "lib/collectives/cut.h"
 
 namespace switchml::collectives {
 namespace {
 
-using backends::Range;
 using backends::Tensor;
 using protocol::Bytes;
 using protocol::Decoded;
@@ -20,9 +18,9 @@ using protocol::LaneOp;
 using protocol::Payload;
 using protocol::Step;
 
-// On a switch, `auto` gathers floats up to this many on all ranks together: 64
+// On a switch, `auto` gathers floats up to this size on all ranks together: 64
 // packets, which take no longer than fixed point's extra round.
-constexpr uint64_t kMaxGatheredFloats = 4096;
+constexpr uint64_t kMaxGatheredBytes = 16 << 10;
 
 // Carries nothing: a barrier, or a collective of no elements.
 class Meeting final : public protocol::Operation {
@@ -36,173 +34,141 @@ class Meeting final : public protocol::Operation {
   }
 };
 
-// A tensor cut into chunks of equal length, but for the last.
-class Chunked : public protocol::Operation {
+template <class Coding>
+Payload EncodePiece(const Coding& coding, const Tensor& tensor,
+                    const Piece& piece, uint8_t* lanes) {
+  if (!piece.gives) return {};
+  coding.Encode(tensor, piece.in(), lanes);
+  size_t bytes = coding.Bytes(piece.count);
+  while (bytes % kLaneBytes != 0) lanes[bytes++] = 0;
+  return {bytes, coding.lane_op(), !piece.takes};
+}
+
+template <class Coding>
+Decoded DecodePiece(const Coding& coding, Tensor& tensor, const Piece& piece,
+                    Bytes lanes) {
+  if (!piece.takes) return Decoded::kChunkDone;
+  if (lanes.size() < coding.Bytes(piece.count)) return Decoded::kTooShort;
+  coding.Decode(tensor, piece.out(), lanes.data());
+  return Decoded::kChunkDone;
+}
+
+// Each chunk is one packet in this coding.
+template <class Coding>
+class Exact final : public protocol::Operation {
  public:
-  Chunked(std::unique_ptr<Tensor> tensor, uint64_t count, size_t chunk_elements)
+  Exact(const Call& call, const Layout& layout, std::unique_ptr<Tensor> tensor)
       : tensor_(std::move(tensor)),
-        count_(count),
-        chunk_elements_(chunk_elements) {}
+        coding_(call, layout),
+        cut_(call, layout, coding_.elements()),
+        copies_(!call.reduces()) {}
 
-  uint64_t chunks() const final { return (count_ - 1) / chunk_elements_ + 1; }
+  uint64_t chunks() const override { return cut_.chunks(); }
 
- protected:
-  Tensor& tensor() const { return *tensor_; }
-  Range RangeOf(uint64_t chunk) const {
-    const uint64_t first = chunk * chunk_elements_;
-    return {first, std::min<uint64_t>(chunk_elements_, count_ - first)};
+  Payload Encode(const Step& step, uint8_t* lanes) const override {
+    return EncodePiece(coding_, *tensor_, cut_.PieceOf(step.chunk), lanes);
+  }
+
+  Decoded Decode(const Step& step, Bytes lanes) override {
+    const Piece piece = cut_.PieceOf(step.chunk);
+    if (copies_ && piece.gives) tensor_->Copy(piece.in(), piece.out_first);
+    return DecodePiece(coding_, *tensor_, piece, lanes);
   }
 
  private:
   std::unique_ptr<Tensor> tensor_;
-  uint64_t count_;
-  size_t chunk_elements_;
+  Coding coding_;
+  Cut cut_;
+  bool copies_;  // What this rank gives is its own result too.
 };
 
-class Int32Sum final : public Chunked {
+// The agreed exponent tells every rank alike which chunks do not fit, and
+// travel in several steps of the `Fallback` coding instead.
+template <class Fallback>
+class Fixed final : public protocol::Operation {
  public:
-  using Chunked::Chunked;
+  Fixed(const Call& call, const Layout& layout, std::unique_ptr<Tensor> tensor)
+      : tensor_(std::move(tensor)),
+        format_{call.dtype, layout.encoding == Encoding::kFixed16 ? 16 : 32,
+                layout.ranks, call.op == ReduceOp::kAvg},
+        fallback_(call, layout),
+        cut_(call, layout, layout.lanes * 32 / format_.bits) {}
 
-  Payload Encode(const Step& step, uint8_t* lanes) const override {
-    const Range range = RangeOf(step.chunk);
-    tensor().ReadBigEndian(range, lanes);
-    return {range.count * kLaneBytes, LaneOp::kAddInt32};
-  }
-
-  Decoded Decode(const Step& step, Bytes lanes) override {
-    const Range range = RangeOf(step.chunk);
-    if (lanes.size() < range.count * kLaneBytes) return Decoded::kTooShort;
-    tensor().WriteBigEndian(range, lanes.data());
-    return Decoded::kChunkDone;
-  }
-};
-
-// Sums floats in rank order. A switch cannot, so there each rank's bits travel
-// in lanes of their own, with zeros in the others', and each rank adds them up.
-class ExactFloats {
- public:
-  explicit ExactFloats(const Layout& layout)
-      : rank_(layout.rank),
-        ranks_(layout.ranks),
-        gathers_(layout.switch_lanes),
-        step_elements_(gathers_ ? std::min<size_t>(layout.lanes / layout.ranks,
-                                                   kMaxGatherElements)
-                                : layout.lanes) {}
-
-  size_t step_elements() const { return step_elements_; }
-
-  Payload Encode(const Tensor& tensor, Range chunk, uint32_t step,
-                 uint8_t* lanes) const {
-    const Range range = Part(chunk, step);
-    const size_t bytes = range.count * kLaneBytes;
-    if (!gathers_) {
-      tensor.Read(range, lanes);
-      return {bytes, LaneOp::kAddFloat32};
-    }
-    std::memset(lanes, 0, ranks_ * bytes);
-    tensor.Read(range, lanes + rank_ * bytes);
-    return {ranks_ * bytes, LaneOp::kAddInt32};
-  }
-
-  Decoded Decode(Tensor& tensor, Range chunk, uint32_t step,
-                 Bytes lanes) const {
-    const Range range = Part(chunk, step);
-    const size_t bytes = range.count * kLaneBytes;
-    if (lanes.size() < (gathers_ ? ranks_ * bytes : bytes)) {
-      return Decoded::kTooShort;
-    }
-    if (gathers_) {
-      std::array<const uint8_t*, protocol::kMaxRanks> terms;
-      for (size_t rank = 0; rank < ranks_; ++rank) {
-        terms[rank] = &lanes[rank * bytes];
-      }
-      std::array<uint8_t, kMaxGatherElements * kLaneBytes> sum;
-      codec::SumFloat32({terms.data(), ranks_}, range.count, sum.data());
-      tensor.Write(range, sum.data());
-    } else {
-      tensor.Write(range, lanes.data());
-    }
-    return range.first + range.count < chunk.first + chunk.count
-               ? Decoded::kMoreSteps
-               : Decoded::kChunkDone;
-  }
-
- private:
-  static constexpr size_t kMaxGatherElements = 256;  // Summed on the stack.
-
-  Range Part(Range chunk, uint32_t step) const {
-    const size_t done = step * step_elements_;
-    return {chunk.first + done, std::min(step_elements_, chunk.count - done)};
-  }
-
-  size_t rank_;
-  size_t ranks_;
-  bool gathers_;
-  size_t step_elements_;
-};
-
-class ExactFloatSum final : public Chunked {
- public:
-  ExactFloatSum(std::unique_ptr<Tensor> tensor, uint64_t count,
-                ExactFloats exact)
-      : Chunked(std::move(tensor), count, exact.step_elements()),
-        exact_(exact) {}
-
-  Payload Encode(const Step& step, uint8_t* lanes) const override {
-    return exact_.Encode(tensor(), RangeOf(step.chunk), step.index, lanes);
-  }
-  Decoded Decode(const Step& step, Bytes lanes) override {
-    return exact_.Decode(tensor(), RangeOf(step.chunk), step.index, lanes);
-  }
-
- private:
-  ExactFloats exact_;
-};
-
-// The agreed exponent tells every rank alike which chunks to sum exactly.
-class Fixed32Sum final : public Chunked {
- public:
-  Fixed32Sum(std::unique_ptr<Tensor> tensor, uint64_t count,
-             const Layout& layout)
-      : Chunked(std::move(tensor), count, layout.lanes),
-        ranks_(layout.ranks),
-        exact_(layout) {}
-
+  uint64_t chunks() const override { return cut_.chunks(); }
   bool scaled() const override { return true; }
   uint16_t Exponent(uint64_t chunk) const override {
-    return tensor().MaxExponent(RangeOf(chunk));
+    return tensor_->Exponent(cut_.PieceOf(chunk).in(), format_);
   }
 
   Payload Encode(const Step& step, uint8_t* lanes) const override {
-    const Range range = RangeOf(step.chunk);
-    if (!codec::FitsFixed32(step.exponent)) {
-      return exact_.Encode(tensor(), range, step.index, lanes);
+    const Piece piece = cut_.PieceOf(step.chunk);
+    if (!format_.Fits(step.exponent)) {
+      return EncodePiece(fallback_, *tensor_,
+                         piece.Part(step.index, fallback_.elements()), lanes);
     }
-    tensor().Quantize(range, step.exponent, ranks_, lanes);
-    return {range.count * kLaneBytes, LaneOp::kAddInt32};
+    tensor_->Quantize(piece.in(), format_, step.exponent, lanes);
+    return {format_.Bytes(piece.count), LaneOp::kAddInt32, !piece.takes};
   }
 
   Decoded Decode(const Step& step, Bytes lanes) override {
-    const Range range = RangeOf(step.chunk);
-    if (!codec::FitsFixed32(step.exponent)) {
-      return exact_.Decode(tensor(), range, step.index, lanes);
+    const Piece piece = cut_.PieceOf(step.chunk);
+    if (!format_.Fits(step.exponent)) {
+      const size_t elements = fallback_.elements();
+      const Decoded decoded = DecodePiece(
+          fallback_, *tensor_, piece.Part(step.index, elements), lanes);
+      const bool more = (step.index + 1) * elements < piece.count;
+      return decoded == Decoded::kChunkDone && more ? Decoded::kMoreSteps
+                                                    : decoded;
     }
-    if (lanes.size() < range.count * kLaneBytes) return Decoded::kTooShort;
-    tensor().Dequantize(range, step.exponent, ranks_, lanes.data());
+    if (!piece.takes) return Decoded::kChunkDone;
+    if (lanes.size() < format_.Bytes(piece.count)) return Decoded::kTooShort;
+    tensor_->Dequantize(piece.out(), format_, step.exponent, lanes.data());
     return Decoded::kChunkDone;
   }
 
  private:
-  int ranks_;
-  ExactFloats exact_;
+  std::unique_ptr<Tensor> tensor_;
+  codec::FixedPoint format_;
+  Fallback fallback_;
+  Cut cut_;
 };
 
-bool UsesFixed32(const Call& call, const Layout& layout) {
+bool Adds(const Call& call) {
+  return call.op == ReduceOp::kSum || call.op == ReduceOp::kAvg;
+}
+
+bool UsesFixedPoint(const Call& call, const Layout& layout) {
+  if (!Adds(call) || !codec::IsNarrowFloat(call.dtype)) return false;
   if (layout.encoding != Encoding::kAuto) {
-    return layout.encoding == Encoding::kFixed32;
+    return layout.encoding != Encoding::kExact;
   }
+  const uint64_t parts = call.kind == Kind::kReduceScatter ? layout.ranks : 1;
+  const uint64_t bytes = call.count * parts * codec::BytesOf(call.dtype);
   return layout.switch_lanes && layout.ranks > 1 &&
-         call.count * layout.ranks > kMaxGatheredFloats;
+         bytes > kMaxGatheredBytes / layout.ranks;
+}
+
+template <class T>
+std::unique_ptr<protocol::Operation> Make(const Call& call,
+                                          const Layout& layout,
+                                          std::unique_ptr<Tensor> tensor) {
+  return std::make_unique<T>(call, layout, std::move(tensor));
+}
+
+decltype(&MakeOperation) MakerOf(const Call& call, const Layout& layout) {
+  if (!call.reduces()) return Make<Exact<Plain>>;
+  if (call.dtype == DType::kInt32 && call.op == ReduceOp::kSum) {
+    return Make<Exact<BigEndian>>;
+  }
+  const bool fixed = UsesFixedPoint(call, layout);
+  if (!layout.switch_lanes) {
+    return fixed ? &Make<Fixed<Plain>> : &Make<Exact<Plain>>;
+  }
+  if (fixed) return Make<Fixed<Gathered>>;
+  if (Adds(call) && codec::IsInteger(call.dtype) && layout.ranks > 2) {
+    return Make<Exact<Spread>>;
+  }
+  return Make<Exact<Gathered>>;
 }
 
 }  // namespace
@@ -210,15 +176,7 @@ bool UsesFixed32(const Call& call, const Layout& layout) {
 std::unique_ptr<protocol::Operation> MakeOperation(
     const Call& call, const Layout& layout, std::unique_ptr<Tensor> tensor) {
   if (call.count == 0) return std::make_unique<Meeting>();
-  if (call.dtype == DType::kInt32) {
-    return std::make_unique<Int32Sum>(std::move(tensor), call.count,
-                                      layout.lanes);
-  }
-  if (UsesFixed32(call, layout)) {
-    return std::make_unique<Fixed32Sum>(std::move(tensor), call.count, layout);
-  }
-  return std::make_unique<ExactFloatSum>(std::move(tensor), call.count,
-                                         ExactFloats(layout));
+  return MakerOf(call, layout)(call, layout, std::move(tensor));
 }
 
 }  // namespace switchml::collectives

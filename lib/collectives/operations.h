@@ -3,7 +3,6 @@
 #ifndef SWITCHML_LIB_COLLECTIVES_OPERATIONS_H_
 #define SWITCHML_LIB_COLLECTIVES_OPERATIONS_H_
 
-#include <cstdint>
 #include <memory>
 
 #include "backends/tensor.h"
@@ -11,15 +10,6 @@
 #include "lib/protocol/operation.h"
 
 namespace switchml::collectives {
-
-// What a session fixes for all its collectives.
-struct Layout {
-  int rank = 0;
-  int ranks = 0;
-  uint32_t lanes = 0;         // In a full payload.
-  bool switch_lanes = false;  // As in protocol::Stripe; then lanes >= ranks.
-  Encoding encoding = Encoding::kAuto;
-};
 
 // `tensor` stands for the call's buffers. A thread that runs the operation must
 // hold a codec::DefaultFloatMode.

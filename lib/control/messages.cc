@@ -84,8 +84,8 @@ Ending ReadEnding(const v1::Ending& ending) {
 std::vector<Assignment> ReadPlan(const v1::Plan& plan, int ranks,
                                  const Address& controller) {
   const uint32_t bytes = plan.payload_bytes();
-  const uint32_t least =
-      protocol::kLaneBytes * (plan.switch_lanes() ? ranks : 1);
+  // On a switch, a packet must hold the widest element of every rank.
+  const uint32_t least = sizeof(double) * (plan.switch_lanes() ? ranks : 1);
   if (plan.stripes_size() > protocol::kMaxStripes || bytes < least ||
       bytes > UINT16_MAX || bytes % protocol::kLaneBytes != 0) {
     return {};

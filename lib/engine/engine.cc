@@ -98,7 +98,9 @@ uint64_t Engine::JobsNeededBy(const collectives::Call& call) const {
   const uint64_t searched = std::min<uint64_t>(jobs_.size(), kMaxJobsInFlight);
   const auto last = std::find_if(
       jobs_.rbegin(), jobs_.rbegin() + static_cast<ptrdiff_t>(searched),
-      [&](const Job& earlier) { return call.DependsOn(earlier.call); });
+      [&](const Job& earlier) {
+        return call.DependsOn(earlier.call, config_.ranks);
+      });
   return last == jobs_.rend() ? completed_ : last->sequence + 1;
 }
 

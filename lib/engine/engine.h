@@ -43,6 +43,7 @@ struct Hooks {
 class Engine {
  public:
   struct Config {
+    int ranks = 1;
     int threads = 1;
     Time timeout{0};
     collectives::Encoding encoding = collectives::Encoding::kAuto;

@@ -21,6 +21,7 @@ struct Step {
 struct Payload {
   size_t bytes = 0;  // Zero sends the header alone.
   LaneOp lane_op = LaneOp::kAddInt32;
+  bool declines = false;  // Decode will not look at the result's payload.
 };
 
 enum class Decoded {

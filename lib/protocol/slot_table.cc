@@ -38,7 +38,9 @@ bool SlotTable::Permits(const Header& header) const {
       (header.flags & (kReply | kToAll | kMismatch | kMissing)) != 0) {
     return false;
   }
-  if (!stripe_.switch_lanes) return header.lane_op <= LaneOp::kAddFloat32;
+  if (!stripe_.switch_lanes) {
+    return header.lane_op <= LaneOp::kAddFloat32 || IsTyped(header.lane_op);
+  }
   return header.lane_op == LaneOp::kAddInt32 &&
          (header.payload_bytes == 0 ||
           header.payload_bytes == stripe_.payload_bytes);
@@ -92,6 +94,11 @@ Outcome SlotTable::Contribute(size_t index, const Header& header,
   copy.seen[header.rank] = true;
   copy.exponent = std::max(copy.exponent, header.exponent);
   copy.mismatch |= header.tag != copy.tag;
+  // A switch multicasts the whole result.
+  if ((header.flags & kDeclines) != 0 && !stripe_.switch_lanes) {
+    copy.declined[header.rank] = true;
+    copy.some_declined = true;
+  }
 
   if (header.payload_bytes == 0) {
     lanes = nullptr;
@@ -103,10 +110,14 @@ Outcome SlotTable::Contribute(size_t index, const Header& header,
                      header.lane_op != copy.lane_op;
   }
   if (!copy.mismatch) {
-    if (copy.lane_op == LaneOp::kAddFloat32) {
+    if (copy.lane_op == LaneOp::kAddInt32) {
+      if (lanes != nullptr) Add(index, lanes);
+    } else if (copy.lane_op == LaneOp::kAddFloat32 ||
+               copy.arrived + 1 == stripe_.ranks) {
       AddInRankOrder(index, header.rank, lanes);
     } else if (lanes != nullptr) {
-      Add(index, lanes);
+      // A result that is rounded once, or divided, has no partial form.
+      Park(index, header.rank, lanes);
     }
   }
 
@@ -177,13 +188,16 @@ Outcome SlotTable::Complete(size_t index, Header header) {
     header.payload_bytes = static_cast<uint16_t>(stripe_.payload_bytes);
     std::memset(result + kHeaderBytes, 0, stripe_.payload_bytes);
   }
-  return {Verdict::kCompleted, {result, WriteHeader(header, result)}};
+  return {Verdict::kCompleted,
+          {result, WriteHeader(header, result)},
+          copy.some_declined ? &copy.declined : nullptr};
 }
 
 Outcome SlotTable::RepeatResult(size_t index, const Header& header) {
   Header result = LoadHeader(ResultAt(index));
   result.rank = header.rank;
   result.tag = header.tag;
+  if (copies_[index].declined[header.rank]) result.payload_bytes = 0;
   return Answer(result, result.flags & kMismatch,
                 ResultAt(index) + kHeaderBytes);
 }

@@ -14,7 +14,9 @@
 
 namespace switchml::protocol {
 
-// Sets out = ((inputs[0] + inputs[1]) + ...), where `out` may be inputs[0].
+using RankSet = std::bitset<kMaxRanks>;
+
+// Reduces the inputs in their order. `out` may be inputs[0].
 using ReduceFunction = void (*)(LaneOp op,
                                 std::span<const uint8_t* const> inputs,
                                 size_t bytes, uint8_t* out);
@@ -33,6 +35,8 @@ struct Outcome {
   // A completed round's reply stays valid until the ranks have seen it; an
   // answer, until the next call.
   Bytes reply = {};
+  // With kCompleted, if not null: the ranks that want its HeaderAlone().
+  const RankSet* declined = nullptr;
 };
 
 // Used by one thread at a time.
@@ -60,12 +64,14 @@ class SlotTable {
     uint16_t exponent = 0;
     uint16_t payload_bytes = 0;  // Zero until some rank sends a payload.
     uint16_t arrived = 0;
-    uint16_t next_rank = 0;  // Float sums hold the ranks below this one.
+    uint16_t next_rank = 0;  // Ordered sums hold the ranks below this one.
     LaneOp lane_op = LaneOp::kAddInt32;
     bool has_sum = false;
     bool mismatch = false;
-    std::bitset<kMaxRanks> seen;
-    std::bitset<kMaxRanks> parked;
+    bool some_declined = false;
+    RankSet seen;
+    RankSet parked;
+    RankSet declined;
   };
 
   bool Permits(const Header& header) const;
@@ -93,8 +99,8 @@ class SlotTable {
   std::vector<Copy> copies_;
   std::vector<uint8_t> results_;
 
-  // A float payload that comes before its turn is parked. Places are reused
-  // newest first, which keeps the few that are needed in cache.
+  // A payload that comes before its turn is parked. Places are reused newest
+  // first, which keeps the few that are needed in cache.
   std::vector<uint8_t> parking_;
   std::vector<uint32_t> free_parking_;  // Offsets into parking_.
   std::vector<uint32_t> parking_of_;

@@ -250,6 +250,7 @@ size_t Stream::WriteContribution(uint32_t index, uint8_t* packet) const {
                 stripe_.payload_bytes - payload.bytes);
     payload.bytes = stripe_.payload_bytes;
   }
+  if (payload.declines) header.flags = kDeclines;
   header.lane_op = payload.lane_op;
   header.payload_bytes = static_cast<uint16_t>(payload.bytes);
 

@@ -14,7 +14,7 @@ namespace switchml::protocol {
 
 using Bytes = std::span<const uint8_t>;
 
-inline constexpr uint8_t kVersion = 1;
+inline constexpr uint8_t kVersion = 2;
 inline constexpr size_t kHeaderBytes = 24;
 inline constexpr size_t kLaneBytes = 4;
 inline constexpr int kMaxRanks = 256;         // The rank field has 8 bits.
@@ -31,6 +31,7 @@ enum Flag : uint8_t {
   kMissing = 0x10,   // Answers a query: "missing yours", else "have yours".
   kProbe = 0x08,     // Tests the path; echoed to the sender.
   kQuery = 0x04,     // Asks what became of the sender's contribution.
+  kDeclines = 0x02,  // On a contribution: the result's header will do.
 };
 
 // How the data plane reads and combines a payload.
@@ -38,6 +39,21 @@ enum class LaneOp : uint8_t {
   kAddInt32 = 0,    // Big-endian, wrapping: all that a Tofino can do.
   kAddFloat32 = 1,  // Little-endian, in rank order.
 };
+
+// The others reduce little-endian elements once every rank's have come. Types
+// and reductions are numbered as in switchml/types.h.
+inline constexpr int kTypedLanes = 0x40;
+constexpr LaneOp TypedLaneOp(int type, int reduction) {
+  return static_cast<LaneOp>(kTypedLanes | type << 3 | reduction);
+}
+constexpr int TypeOf(LaneOp op) { return static_cast<int>(op) >> 3 & 7; }
+constexpr int ReductionOf(LaneOp op) { return static_cast<int>(op) & 7; }
+constexpr bool IsTyped(LaneOp op) {
+  constexpr int kReductions = 5;
+  return op == TypedLaneOp(TypeOf(op), ReductionOf(op)) &&
+         ReductionOf(op) < kReductions;
+}
+
 static_assert(std::endian::native == std::endian::little,
               "Floats travel as they lie in memory.");
 
@@ -128,6 +144,13 @@ inline bool IsWellFormed(Bytes packet) {
 inline std::optional<Header> ReadHeader(Bytes packet) {
   if (!IsWellFormed(packet)) return std::nullopt;
   return LoadHeader(packet.data());
+}
+
+// What a rank that declines a result is sent: writes kHeaderBytes to `packet`.
+inline Bytes HeaderAlone(Bytes result, uint8_t* packet) {
+  std::memcpy(packet, result.data(), kHeaderBytes);
+  wire_internal::Store(uint16_t{0}, packet + offsetof(Header, payload_bytes));
+  return {packet, kHeaderBytes};
 }
 
 inline bool IsFrom(int rank, Bytes packet) {

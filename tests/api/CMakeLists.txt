@@ -1,5 +1,7 @@
 switchml_job_test(api_test SOURCES
   arguments_test.cc
+  c_api_test.cc
+  collectives_test.cc
   joining_test.cc
   networks_test.cc
   options_test.cc

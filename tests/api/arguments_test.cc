@@ -70,13 +70,6 @@ TEST_F(ArgumentsTest, ValuesOutsideTheEnumsAreRefused) {
                 ErrorCode::kInvalidArgument, {"unknown reduction 5"});
 }
 
-TEST_F(ArgumentsTest, OtherTypesAndReductionsAreUnsupported) {
-  ExpectRefused(data(), data(), 1, DType::kFloat64, ReduceOp::kSum,
-                ErrorCode::kUnsupported, {"float64", "sums float32 and int32"});
-  ExpectRefused(data(), data(), 1, DType::kInt32, ReduceOp::kMax,
-                ErrorCode::kUnsupported, {"max"});
-}
-
 TEST_F(ArgumentsTest, AnEmptyCallbackIsRefused) {
   ExpectError([&] { BarrierAsync(comm()).OnDone(nullptr); },
               ErrorCode::kInvalidArgument, {"callback is empty"});

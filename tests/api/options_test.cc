@@ -118,8 +118,9 @@ TEST(OptionsTest, BadValuesAreRefusedWithTheGoodOnes) {
   ExpectRefused([](Options& o) { o.world_size = 0; }, {"SWITCHML_WORLD_SIZE"});
   ExpectRefused([](Options& o) { o.world_size = 257; }, {"257", "1 to 256"});
   ExpectRefused([](Options& o) { o.threads = 17; }, {"SWITCHML_THREADS", "16"});
-  ExpectRefused([](Options& o) { o.encoding = "fast\n"; },
-                {"SWITCHML_ENCODING", "\"fast\\n\"", "auto, exact or fixed32"});
+  ExpectRefused(
+      [](Options& o) { o.encoding = "fast\n"; },
+      {"SWITCHML_ENCODING", "\"fast\\n\"", "auto, exact, fixed32 or fixed16"});
   ExpectRefused([](Options& o) { o.transport = "tcp"; },
                 {"SWITCHML_TRANSPORT", "\"tcp\"", "use udp"});
   ExpectRefused([](Options& o) { o.log = "loud"; }, {"SWITCHML_LOG", "debug"});
@@ -139,8 +140,6 @@ TEST(OptionsTest, BadValuesAreRefusedWithTheGoodOnes) {
 
 TEST(OptionsTest, WhatThisVersionLacksIsUnsupported) {
   ExpectRefused([](Options& o) { o.transport = "rdma"; }, {"does not have"},
-                ErrorCode::kUnsupported);
-  ExpectRefused([](Options& o) { o.encoding = "fixed16"; }, {"does not have"},
                 ErrorCode::kUnsupported);
 }
 

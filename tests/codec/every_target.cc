@@ -13,7 +13,7 @@ std::vector<int64_t> EveryTarget::Targets() {
   return hwy::SupportedAndGeneratedTargets();
 }
 
-std::string EveryTarget::Name(const testing::TestParamInfo<int64_t>& info) {
+std::string EveryTarget::Name(const ::testing::TestParamInfo<int64_t>& info) {
   return hwy::TargetName(info.param);
 }
 
@@ -42,19 +42,19 @@ Words EveryTarget::RandomFloats(size_t count, float largest) {
   return floats;
 }
 
-testing::AssertionResult SameWords(const Words& actual, const Words& expected) {
+::testing::AssertionResult SameWords(const Words& actual, const Words& expected) {
   if (actual.size() != expected.size()) {
-    return testing::AssertionFailure()
+    return ::testing::AssertionFailure()
            << actual.size() << " elements, not " << expected.size();
   }
   for (size_t i = 0; i < actual.size(); ++i) {
     if (actual[i] == expected[i]) continue;
-    return testing::AssertionFailure(testing::Message()
+    return ::testing::AssertionFailure(::testing::Message()
                                      << "element " << i << " of "
                                      << actual.size() << " is 0x" << std::hex
                                      << actual[i] << ", not 0x" << expected[i]);
   }
-  return testing::AssertionSuccess();
+  return ::testing::AssertionSuccess();
 }
 
 }  // namespace switchml::codec

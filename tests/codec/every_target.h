@@ -17,10 +17,10 @@ namespace switchml::codec {
 
 // Points the whole process's kernels at one target while a test runs. Pass
 // --gtest_random_seed=N for other inputs.
-class EveryTarget : public testing::TestWithParam<int64_t> {
+class EveryTarget : public ::testing::TestWithParam<int64_t> {
  public:
   static std::vector<int64_t> Targets();
-  static std::string Name(const testing::TestParamInfo<int64_t>& info);
+  static std::string Name(const ::testing::TestParamInfo<int64_t>& info);
 
  protected:
   EveryTarget();
@@ -36,12 +36,12 @@ class EveryTarget : public testing::TestWithParam<int64_t> {
 };
 
 // Compares bits, and names the first element that differs.
-testing::AssertionResult SameWords(const Words& actual, const Words& expected);
+::testing::AssertionResult SameWords(const Words& actual, const Words& expected);
 
 }  // namespace switchml::codec
 
 #define SWITCHML_ON_EVERY_TARGET(suite)                                  \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(suite::Targets()), \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(suite::Targets()), \
                            suite::Name)
 
 #endif  // SWITCHML_TESTS_CODEC_EVERY_TARGET_H_

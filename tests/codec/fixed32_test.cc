@@ -58,7 +58,7 @@ Words AllReduce(const std::vector<Words>& inputs) {
 
 // The bound is n^2 * M * 2^-30 plus one rounding. Inf is right only where the
 // true sum rounds to it.
-testing::AssertionResult SumIsWithinBound(const std::vector<Words>& inputs) {
+::testing::AssertionResult SumIsWithinBound(const std::vector<Words>& inputs) {
   const Words results = AllReduce(inputs);
   std::vector<long double> sums(results.size());
   float largest = 0;
@@ -78,12 +78,12 @@ testing::AssertionResult SumIsWithinBound(const std::vector<Words>& inputs) {
                            : std::fabs(result - sums[i]) <= bound + rounding) {
       continue;
     }
-    return testing::AssertionFailure()
+    return ::testing::AssertionFailure()
            << "element " << i << " is " << result << ", not within " << bound
            << " of " << sums[i] << ", for " << inputs.size()
            << " ranks and magnitudes up to " << largest;
   }
-  return testing::AssertionSuccess();
+  return ::testing::AssertionSuccess();
 }
 
 class Fixed32Test : public EveryTarget {

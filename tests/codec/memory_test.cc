@@ -66,14 +66,14 @@ class FencedBuffer {
     return data;
   }
 
-  testing::AssertionResult Holds(const Words& expected) const {
+  ::testing::AssertionResult Holds(const Words& expected) const {
     if (!Intact(before_) || !Intact(after_)) {
-      return testing::AssertionFailure() << "a guard byte was overwritten";
+      return ::testing::AssertionFailure() << "a guard byte was overwritten";
     }
     const uint8_t* data = before_.data() + before_.size();
     const size_t size = expected.size() * kWordBytes;
     if (size == 0 || std::memcmp(data, expected.data(), size) == 0) {
-      return testing::AssertionSuccess();
+      return ::testing::AssertionSuccess();
     }
     Words actual(expected.size());
     std::memcpy(actual.data(), data, size);

@@ -16,7 +16,7 @@ namespace switchml::codec {
 namespace {
 
 // Between them: single words, each narrower vector, each block and a tail.
-constexpr size_t kCounts[] = {3, 7, 15, 255};
+constexpr size_t kSumCounts[] = {3, 7, 15, 255};
 
 constexpr uint32_t kOne = Bits(1);
 constexpr uint32_t kInf = Bits(INFINITY);
@@ -38,8 +38,8 @@ class SumTest : public EveryTarget {
  protected:
   // Whether `terms`, one for each rank, add up to `sum` wherever they stand
   // among ordinary floats, and leave those alone.
-  testing::AssertionResult AddUpTo(const Words& terms, uint32_t sum) {
-    for (const size_t count : kCounts) {
+  ::testing::AssertionResult AddUpTo(const Words& terms, uint32_t sum) {
+    for (const size_t count : kSumCounts) {
       std::vector<Words> ordinary(terms.size());
       for (Words& input : ordinary) input = RandomFloats(count, 1);
       const Words ordinary_sums = reference::SumFloat32(ordinary);
@@ -54,7 +54,7 @@ class SumTest : public EveryTarget {
         if (!same) return same;
       }
     }
-    return testing::AssertionSuccess();
+    return ::testing::AssertionSuccess();
   }
 };
 
@@ -64,7 +64,7 @@ TEST_P(SumTest, FloatsAreAddedInRankOrder) {
   EXPECT_TRUE(AddUpTo({Bits(0x1p24f), kOne, kOne, kOne}, Bits(0x1p24f)));
   EXPECT_TRUE(AddUpTo({kOne, kOne, Bits(0x1p24f)}, Bits(0x1p24f + 2)));
   for (const int ranks : {2, 3, 4, 5, 8, 9, 32, 255, 256}) {
-    for (const size_t count : kCounts) {
+    for (const size_t count : kSumCounts) {
       std::vector<Words> inputs(ranks);
       for (Words& input : inputs) input = RandomFloats(count, 1000);
       EXPECT_TRUE(SameWords(FloatSum(inputs), reference::SumFloat32(inputs)))
@@ -75,7 +75,7 @@ TEST_P(SumTest, FloatsAreAddedInRankOrder) {
 
 TEST_P(SumTest, OneInputIsCopiedBitForBit) {
   EXPECT_TRUE(AddUpTo({0x7f800001}, 0x7f800001));  // Still signalling.
-  for (const size_t count : kCounts) {
+  for (const size_t count : kSumCounts) {
     const Words words = RandomWords(count);
     EXPECT_TRUE(SameWords(FloatSum({words}), words));
     EXPECT_TRUE(SameWords(IntegerSum({words}), words));
@@ -113,7 +113,7 @@ TEST_P(SumTest, AnyBitsAddAsTheReferenceDoes) {
 }
 
 TEST_P(SumTest, IntegersCarryBetweenBytesAndWrap) {
-  for (const size_t count : kCounts) {
+  for (const size_t count : kSumCounts) {
     const auto all = [count](int32_t value) {
       return Words(count, reference::ToLane(value));
     };

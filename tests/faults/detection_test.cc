@@ -260,7 +260,7 @@ TEST(DetectionTest, AnotherProtocolVersionIsRefusedWithBothNumbers) {
   ASSERT_TRUE(answer);
   ExpectPhrases(
       answer->ending().message(),
-      {"protocol version 77", "controller version 1", "same release"});
+      {"protocol version 77", "controller version 2", "same release"});
 }
 
 struct Quarrel {

@@ -18,7 +18,7 @@ endfunction()
 
 switchml_fuzzer(packets_fuzzer
   SOURCES packets_fuzzer.cc
-  LINK switchml_aggregator switchml_backends switchml_collectives)
+  LINK switchml_aggregator switchml_backends switchml_collectives switchml_test_elements)
 
 switchml_fuzzer(control_fuzzer
   SOURCES control_fuzzer.cc

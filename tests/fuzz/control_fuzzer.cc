@@ -136,10 +136,10 @@ bool Follows(const v1::Plan& plan, int ranks) {
     const auto& [stripe, window, aggregator] = assignments[i];
     FUZZ_CHECK(stripe.id == plan.stripes(i).id());
     FUZZ_CHECK(aggregator.port() == plan.stripes(i).port());
-    // Gathering floats gives each rank a lane.
+    // Gathering floats gives each rank two lanes.
     FUZZ_CHECK(
         std::cmp_greater_equal(stripe.payload_bytes / protocol::kLaneBytes,
-                               stripe.switch_lanes ? ranks : 1));
+                               2 * (stripe.switch_lanes ? ranks : 1)));
     const auto header = protocol::ReadHeader(
         protocol::MakeProbe(stripe, ranks - 1, stripe.payload_bytes));
     FUZZ_CHECK(header && stripe.Owns(*header));

@@ -1,6 +1,7 @@
-// Fuzzes both ends of the wire. Real streams sum real tensors through a slot
-// table, while the input loses, repeats, reorders, alters and invents packets.
-// An altered packet keeps the stripe's key, unless that is what was altered.
+// Fuzzes both ends of the wire. Real streams run real collectives through a
+// slot table, while the input loses, repeats, reorders, alters and invents
+// packets. An altered packet keeps the stripe's key, unless that is what was
+// altered.
 
 #include <algorithm>
 #include <chrono>
@@ -20,14 +21,17 @@
 #include "lib/protocol/stream.h"
 #include "tests/fuzz/check.h"
 #include "tests/fuzz/dice.h"
+#include "tests/support/elements.h"
 
 namespace switchml::fuzz {
 namespace {
 
+using collectives::Kind;
 using protocol::Header;
 using protocol::kHeaderBytes;
 using protocol::kLaneBytes;
 using protocol::Verdict;
+using testing::Elements;
 
 // Each has an allocation of its own, so that ASan sees a read past its end.
 using Packet = std::vector<uint8_t>;
@@ -43,7 +47,7 @@ protocol::Stripe RollStripe(Dice& dice) {
   stripe.slots = 1 + dice.Below(6);
   stripe.first_slot = dice.Flip() ? protocol::kMaxSlots - stripe.slots : 0;
   stripe.first_round -= dice.Below(8);  // So that rounds wrap.
-  stripe.payload_bytes = (stripe.ranks + dice.Below(20)) * kLaneBytes;
+  stripe.payload_bytes = (2 * stripe.ranks + dice.Below(20)) * kLaneBytes;
   stripe.switch_lanes = dice.Flip();
   return stripe;
 }
@@ -67,13 +71,13 @@ bool BelongsTo(const protocol::Stripe& stripe, const Packet& packet) {
 
 // One rank's part of a collective.
 struct Part {
-  std::vector<uint32_t> in;
-  std::vector<uint32_t> out;
+  Elements in;
+  Elements out;
   std::unique_ptr<protocol::Operation> operation;
 };
 
 struct Collective {
-  DType dtype;
+  collectives::Call call;
   std::vector<Part> parts;
 };
 
@@ -82,7 +86,7 @@ class Session {
   explicit Session(Dice& dice)
       : dice_(dice),
         stripe_(RollStripe(dice)),
-        encoding_(static_cast<collectives::Encoding>(dice.Below(3))),
+        encoding_(static_cast<collectives::Encoding>(dice.Below(4))),
         table_(stripe_, aggregator::Reduce) {
     for (int rank = 0; rank < stripe_.ranks; ++rank) {
       streams_.emplace_back(stripe_, protocol::Share(), rank,
@@ -123,35 +127,40 @@ class Session {
       Deliver(to, packet);
     }
     FUZZ_CHECK(table_.MissingRanks().empty());
-    for (const Collective& collective : collectives_) CheckSums(collective);
+    for (const Collective& collective : collectives_) CheckResults(collective);
   }
 
  private:
   void Call() {
     if (collectives_.size() == kMaxCalls) return;
-    const DType dtype = dice_.Flip() ? DType::kInt32 : DType::kFloat32;
-    const size_t count = dice_.Below(64);
-    // Small strides keep to one binade, and large ones meet NaN and infinity.
-    auto bits = dice_.Any<uint32_t>();
-    const uint32_t stride = 0x9e3779b9U >> dice_.Below(32);
+    collectives::Call call = {.kind = static_cast<Kind>(1 + dice_.Below(4)),
+                              .count = dice_.Below(48),
+                              .dtype = testing::kEveryType[dice_.Below(8)]};
+    if (call.reduces()) call.op = testing::kEveryOp[dice_.Below(5)];
+    if (call.kind == Kind::kBroadcast) call.root = dice_.Below(stripe_.ranks);
+    const auto values =
+        static_cast<testing::Values>(dice_.Below(testing::kKindsOfValues));
+    const uint64_t seed = dice_.Any<uint8_t>() << 8;
+    const auto count_if = [&](Kind kind) {
+      return call.count * (call.kind == kind ? stripe_.ranks : 1);
+    };
 
     const uint64_t sequence = collectives_.size();
     Collective& collective = collectives_.emplace_back(
-        Collective{dtype, std::vector<Part>(stripe_.ranks)});
+        Collective{call, std::vector<Part>(stripe_.ranks)});
     for (int rank = 0; rank < stripe_.ranks; ++rank) {
       Part& part = collective.parts[rank];
-      part.in.resize(count);
-      part.out.resize(count);
-      for (uint32_t& element : part.in) element = bits += stride;
-      const collectives::Call call = {collectives::Kind::kAllReduce,
-                                      part.in.data(), part.out.data(), count,
-                                      dtype};
+      part.in = testing::RandomElements(
+          call.dtype, values, count_if(Kind::kReduceScatter), seed + rank);
+      part.out.resize(count_if(Kind::kAllGather) * testing::SizeOf(call.dtype));
+      call.in = part.in.data();
+      call.out = part.out.data();
       const collectives::Layout layout = {
           rank, stripe_.ranks,
           static_cast<uint32_t>(stripe_.payload_bytes / kLaneBytes),
           stripe_.switch_lanes, encoding_};
       part.operation = collectives::MakeOperation(
-          call, layout, backends::MakeTensor(call.in, call.out));
+          call, layout, backends::MakeTensor(call.in, call.out, call.dtype));
       streams_[rank].Enqueue(part.operation.get(),
                              call.Tag(sequence, encoding_), now_);
       Drain(rank);
@@ -224,7 +233,7 @@ class Session {
   }
 
   void DeliverToTable(const Packet& packet) {
-    const auto [verdict, bytes] = table_.Accept(packet);
+    const auto [verdict, bytes, declined] = table_.Accept(packet);
     FUZZ_CHECK(verdict == Verdict::kRefused || BelongsTo(stripe_, packet));
     if (verdict != Verdict::kCompleted && verdict != Verdict::kAnswered) {
       FUZZ_CHECK(bytes.empty());
@@ -238,9 +247,13 @@ class Session {
     // Or two data planes could be made to answer each other for ever.
     FUZZ_CHECK(table_.Accept(reply).verdict == Verdict::kRefused);
     for (int rank = 0; rank < stripe_.ranks; ++rank) {
-      if (verdict == Verdict::kCompleted || rank == asked.rank) {
-        wire_.emplace_back(rank, reply);
+      if (verdict != Verdict::kCompleted && rank != asked.rank) continue;
+      Packet sent = reply;
+      if (declined != nullptr && (*declined)[rank]) {
+        sent = Packet(kHeaderBytes);
+        protocol::HeaderAlone(reply, sent.data());
       }
+      wire_.emplace_back(rank, std::move(sent));
     }
   }
 
@@ -257,15 +270,41 @@ class Session {
     }
   }
 
-  // tests/codec knows what floats should sum to. Here they need only agree.
-  static void CheckSums(const Collective& collective) {
-    const std::vector<uint32_t>& first = collective.parts.front().out;
-    std::vector<uint32_t> sum(first.size());
-    for (const Part& part : collective.parts) {
-      FUZZ_CHECK(part.out == first);
-      for (size_t i = 0; i < sum.size(); ++i) sum[i] += part.in[i];
+  void CheckResults(const Collective& collective) const {
+    const collectives::Call& call = collective.call;
+    const size_t bytes = call.count * testing::SizeOf(call.dtype);
+    for (int rank = 0; rank < stripe_.ranks; ++rank) {
+      const size_t first = call.kind == Kind::kReduceScatter ? rank * bytes : 0;
+      std::vector<Elements> inputs;
+      Elements all;
+      for (const Part& part : collective.parts) {
+        inputs.emplace_back(part.in.data() + first,
+                            part.in.data() + first + bytes);
+        all.insert(all.end(), part.in.begin(), part.in.end());
+      }
+      const Elements& got = collective.parts[rank].out;
+      if (call.reduces()) {
+        FUZZ_CHECK(IsRight(call, inputs, got));
+      } else {
+        FUZZ_CHECK(got ==
+                   (call.kind == Kind::kAllGather ? all : inputs[call.root]));
+      }
     }
-    FUZZ_CHECK(collective.dtype != DType::kInt32 || sum == first);
+  }
+
+  bool IsRight(const collectives::Call& call,
+               const std::vector<Elements>& inputs, const Elements& got) const {
+    // `auto` is exact for tensors as small as these.
+    if (encoding_ >= collectives::Encoding::kFixed32 &&
+        call.op <= ReduceOp::kAvg && call.dtype <= DType::kBFloat16 &&
+        call.dtype != DType::kFloat64) {
+      const int bits = encoding_ == collectives::Encoding::kFixed16 ? 16 : 32;
+      return testing::BeyondBound(call.dtype, call.op, bits, inputs, got)
+          .empty();
+    }
+    return testing::Difference(call.dtype, got,
+                               testing::Reduced(call.dtype, call.op, inputs))
+        .empty();
   }
 
   Dice& dice_;

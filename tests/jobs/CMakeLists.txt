@@ -5,7 +5,8 @@ switchml_library(switchml_test_jobs
     expect.h
     network.cc network.h
     tensors.cc tensors.h
-  PUBLIC switchml::switchml switchml_test_support)
+    tour.cc tour.h
+  PUBLIC switchml::switchml switchml_test_elements switchml_test_support)
 
 switchml_program(switchml-test-rank SOURCES rank.cc LINK switchml_test_jobs)
 

@@ -2,6 +2,8 @@
 // arguments name. It checks every sum, and ends by printing some totals.
 //
 //   float:N, int:N  all-reduce N elements; in place, and not, by turns
+//   every:N         every collective, type and reduction, on N elements
+//   allow:BITS      from now on `every` allows the bound of this fixed point
 //   barrier
 //   say:TEXT        print a line
 //   wait            sleep until SIGUSR1
@@ -32,6 +34,7 @@
 #include "switchml/switchml.h"
 #include "tests/jobs/cluster.h"
 #include "tests/jobs/tensors.h"
+#include "tests/jobs/tour.h"
 
 namespace switchml::testing {
 namespace {
@@ -196,6 +199,7 @@ void Run(const Steps& steps) {
   comm.emplace();
   Totals totals;
   size_t loop_start = 0;
+  int fixed_bits = 0;
   for (size_t next = 0; next < steps.size();) {
     const std::string& step = steps[next++];
     const std::string verb = step.substr(0, step.find(':'));
@@ -203,6 +207,13 @@ void Run(const Steps& steps) {
     if (verb == "float" || verb == "int") {
       Sum(verb == "int" ? DType::kInt32 : DType::kFloat32,
           std::stoull(argument), totals);
+    } else if (verb == "every") {
+      const Tour tour = TakeTour(*comm, std::stoull(argument), fixed_bits);
+      Require(tour.fault.empty(), tour.fault);
+      totals.inexact += tour.inexact;
+      totals.checksum = totals.checksum * 31 + tour.checksum;
+    } else if (verb == "allow") {
+      fixed_bits = std::stoi(argument);
     } else if (verb == "barrier") {
       Barrier(*comm);
     } else if (verb == "say") {

@@ -63,6 +63,14 @@ TEST_F(PackageTest, PkgConfigBuildsACpp17ProgramThatRuns) {
   ExpectHello("./hello");
 }
 
+TEST_F(PackageTest, PkgConfigBuildsAC99ProgramThatRuns) {
+  Shell(
+      R"(flags=$(PKG_CONFIG_PATH="$LIB/pkgconfig" pkg-config --cflags --libs switchml)
+           cc -std=c99 -Wall -Wextra -Wpedantic -Werror -o hello \
+             "$SOURCE/examples/hello.c" $flags -Wl,-rpath,"$LIB")");
+  ExpectHello("./hello");
+}
+
 TEST_F(PackageTest, InstalledCommandsFindTheInstalledLibrary) {
   EXPECT_THAT(Shell("ldd prefix/bin/switchml-bench"),
               HasSubstr("prefix/bin/../" LIBDIR "/libswitchml.so.0"));
@@ -80,7 +88,8 @@ TEST_F(PackageTest, TheLibraryIsVersionedAndExportsOnlyItsInterface) {
   EXPECT_THAT(symbols, HasSubstr("switchml::AllReduce("));
   std::istringstream lines(symbols);
   for (std::string line; std::getline(lines, line);) {
-    EXPECT_THAT(line, ::testing::ContainsRegex("( [TW]| for) switchml::[A-Z]"));
+    EXPECT_THAT(line, ::testing::ContainsRegex(
+                          "( [TW]| for) switchml(::[A-Z]|_[a-z_]+@)"));
     EXPECT_THAT(line, Not(::testing::ContainsRegex("absl|grpc|google|spdlog")));
   }
 }
@@ -89,8 +98,10 @@ TEST_F(PackageTest, HeadersIncludeOnlyEachOtherAndTheStandardLibrary) {
   std::istringstream lines(Shell("grep -rh '^#include' prefix/include"));
   int count = 0;
   for (std::string line; std::getline(lines, line); ++count) {
-    EXPECT_THAT(line, ::testing::ContainsRegex(
-                          "^#include (<[a-z_]+>|\"switchml/[a-z_]+\\.h\")"));
+    EXPECT_THAT(line,
+                ::testing::ContainsRegex(
+                    "^#include "
+                    "(<[a-z_]+>|<std(def|int)\\.h>|\"switchml/[a-z_]+\\.h\")"));
   }
   EXPECT_GT(count, 0);
 }

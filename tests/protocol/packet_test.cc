@@ -80,15 +80,16 @@ TEST(Wire, HeaderIsTheseBytes) {
                          .tag = 0x10111213,
                          .exponent = 0x1415,
                          .payload_bytes = 4};
-  const Packet bytes = {1,  0xc0, 3,  1,  4,  5,  6,  7,  8, 9, 10, 11, 12, 13,
+  const Packet bytes = {2,  0xc0, 3,  1,  4,  5,  6,  7,  8, 9, 10, 11, 12, 13,
                         14, 15,   16, 17, 18, 19, 20, 21, 0, 4, 77, 77, 77, 77};
   EXPECT_EQ(Write(header, 77), bytes);
   EXPECT_TRUE(ReadHeader(bytes) == header);
 }
 
 TEST(Wire, FlagsAreTheseBits) {
-  EXPECT_EQ((Packet{kReply, kToAll, kMismatch, kMissing, kProbe, kQuery}),
-            (Packet{0x80, 0x40, 0x20, 0x10, 0x08, 0x04}));
+  EXPECT_EQ(
+      (Packet{kReply, kToAll, kMismatch, kMissing, kProbe, kQuery, kDeclines}),
+      (Packet{0x80, 0x40, 0x20, 0x10, 0x08, 0x04, 0x02}));
 }
 
 TEST(Wire, TagsAreTheseValues) {
@@ -240,8 +241,10 @@ TEST_F(Slots, MalformedOrForeignPacketIsRefusedAndNeverAnswered) {
     }
   }
   Header header = From(1);
-  header.lane_op = static_cast<LaneOp>(0xff);
-  EXPECT_EQ(Send(header), Verdict::kRefused);
+  for (const int op : {0x02, 0x3f, 0x45, 0x7f, 0x80, 0xc0, 0xff}) {
+    header.lane_op = static_cast<LaneOp>(op);
+    EXPECT_EQ(Send(header), Verdict::kRefused) << op;
+  }
   ExpectRoundSums(2, 1);
 }
 
@@ -264,6 +267,22 @@ TEST_F(Slots, SwitchRefusesFloatsAndShortPayloads) {
   half.payload_bytes = 4;
   EXPECT_EQ(Send(half), Verdict::kRefused);
   ExpectRoundSums(2);
+}
+
+TEST_F(Slots, ARankThatDeclinesGetsTheHeaderAloneForThatRoundOnly) {
+  Send(With(kDeclines, From(0)));
+  Send(From(1));
+  const Outcome outcome = table.Accept(Write(With(kDeclines, From(2))));
+  ASSERT_NE(outcome.declined, nullptr);
+  EXPECT_EQ(*outcome.declined, RankSet(0b101));
+  for (const uint8_t rank : Packet{0, 1}) {
+    EXPECT_EQ(Send(With(kQuery, From(rank))), Verdict::kAnswered);
+    EXPECT_EQ(reply.size(), kHeaderBytes + (rank == 0 ? 0 : 8));
+  }
+  ExpectRoundSums(3);
+  ExpectRoundSums(4);
+  Send(With(kQuery, From(0, 4)));
+  EXPECT_EQ(reply.size(), kHeaderBytes + 8);
 }
 
 TEST_F(Slots, ProbeIsEchoedAndChangesNothing) {

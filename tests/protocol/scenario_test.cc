@@ -17,10 +17,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kLanes = 8;
+constexpr size_t kChunkLanes = 8;
 
 Job Chunks(size_t chunks, Data data = Data::kInt32) {
-  return {data, chunks * kLanes, true};
+  return {data, chunks * kChunkLanes, true};
 }
 
 // Runs a scenario to its right end, and keeps every packet that was sent.
@@ -60,7 +60,7 @@ class Protocol : public testing::Test {
     return own;
   }
 
-  Scenario scenario = {.lanes = kLanes};
+  Scenario scenario = {.lanes = kChunkLanes};
   Report report;
   std::vector<Crossing> packets;
 };

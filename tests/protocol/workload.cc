@@ -78,7 +78,7 @@ Task::Task(const Scenario& scenario, int rank, size_t sequence) {
        .lanes = scenario.lanes,
        .switch_lanes = scenario.switch_lanes,
        .encoding = scenario.encoding},
-      backends::MakeTensor(call.in, call.out));
+      backends::MakeTensor(call.in, call.out, call.dtype));
 }
 
 bool Task::Intact() const {

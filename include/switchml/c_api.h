@@ -1,0 +1,140 @@
+// SwitchML for C and for other languages' bindings. Each function does what its
+// C++ namesake in switchml.h does, and returns a status where that throws.
+
+#ifndef SWITCHML_C_API_H_
+#define SWITCHML_C_API_H_
+
+// NOLINTBEGIN(modernize-use-using, readability-identifier-naming)
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "switchml/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// These three are ints, so that any value may be passed and later versions may
+// add some.
+typedef int switchml_status;
+enum {
+  SWITCHML_OK = 0,
+  SWITCHML_INVALID_ARGUMENT = 1,
+  SWITCHML_UNSUPPORTED = 2,
+  SWITCHML_REFUSED = 3,
+  SWITCHML_UNAVAILABLE = 4,
+  SWITCHML_RESOURCE_EXHAUSTED = 5,
+  SWITCHML_MISMATCH = 6,
+  SWITCHML_PEER_FAILED = 7,
+  SWITCHML_TIMED_OUT = 8,
+  SWITCHML_ABORTED = 9,
+  SWITCHML_INTERNAL = 10
+};
+
+typedef int switchml_dtype;
+enum {
+  SWITCHML_FLOAT32,
+  SWITCHML_FLOAT64,
+  SWITCHML_FLOAT16,
+  SWITCHML_BFLOAT16,
+  SWITCHML_INT8,
+  SWITCHML_UINT8,
+  SWITCHML_INT32,
+  SWITCHML_INT64
+};
+
+typedef int switchml_op;
+enum { SWITCHML_SUM, SWITCHML_AVG, SWITCHML_MIN, SWITCHML_MAX, SWITCHML_PROD };
+
+typedef struct switchml_comm switchml_comm;
+typedef struct switchml_request switchml_request;
+
+// A field of switchml::Options, such as {"world_size", "8"}.
+typedef struct switchml_option {
+  const char* name;
+  const char* value;
+} switchml_option;
+
+// Later versions may append fields.
+typedef struct switchml_counters {
+  uint64_t collectives;
+  uint64_t packets_sent;
+  uint64_t packets_received;
+  uint64_t bytes_sent;
+  uint64_t bytes_received;
+  uint64_t queries;
+  uint64_t retransmissions;
+  uint64_t packets_dropped;
+} switchml_counters;
+
+// `message` is valid during the call, and empty if `status` is SWITCHML_OK.
+typedef void (*switchml_callback)(switchml_status status, const char* message,
+                                  void* context);
+
+// The library's version, such as "0.1.0".
+SWITCHML_API const char* switchml_version(void);
+
+// The cause and remedy of this thread's last failure, valid until its next.
+SWITCHML_API const char* switchml_last_error(void);
+
+// Joins with the environment's options, overridden by these, which may be none.
+SWITCHML_API switchml_status switchml_comm_create(
+    const switchml_option* options, size_t option_count, switchml_comm** comm);
+
+// Null is ignored. No other thread may be using `comm`; its requests live on.
+SWITCHML_API void switchml_comm_destroy(switchml_comm* comm);
+SWITCHML_API void switchml_comm_abort(switchml_comm* comm);
+
+// -1 for null.
+SWITCHML_API int switchml_comm_rank(const switchml_comm* comm);
+SWITCHML_API int switchml_comm_size(const switchml_comm* comm);
+
+// Pass sizeof(switchml_counters) as `size`.
+SWITCHML_API switchml_status switchml_comm_counters(const switchml_comm* comm,
+                                                    switchml_counters* counters,
+                                                    size_t size);
+
+// A collective blocks if `request` is null. Otherwise it is queued, and the
+// caller must destroy *request, which is null after a failure.
+SWITCHML_API switchml_status switchml_all_reduce(switchml_comm* comm,
+                                                 const void* in, void* out,
+                                                 size_t count,
+                                                 switchml_dtype dtype,
+                                                 switchml_op op, void* stream,
+                                                 switchml_request** request);
+SWITCHML_API switchml_status switchml_broadcast(switchml_comm* comm, void* data,
+                                                size_t count,
+                                                switchml_dtype dtype, int root,
+                                                void* stream,
+                                                switchml_request** request);
+SWITCHML_API switchml_status switchml_all_gather(
+    switchml_comm* comm, const void* in, void* out, size_t count_per_rank,
+    switchml_dtype dtype, void* stream, switchml_request** request);
+SWITCHML_API switchml_status switchml_reduce_scatter(
+    switchml_comm* comm, const void* in, void* out, size_t count_per_rank,
+    switchml_dtype dtype, switchml_op op, void* stream,
+    switchml_request** request);
+SWITCHML_API switchml_status switchml_barrier(switchml_comm* comm, void* stream,
+                                              switchml_request** request);
+
+// Both return the collective's failure. `seconds` may be zero, to poll; *done
+// becomes 1 if the collective has ended, well or not, and else 0.
+SWITCHML_API switchml_status
+switchml_request_wait(const switchml_request* request);
+SWITCHML_API switchml_status switchml_request_wait_for(
+    const switchml_request* request, double seconds, int* done);
+
+SWITCHML_API switchml_status switchml_request_on_done(
+    const switchml_request* request, switchml_callback callback, void* context);
+
+// Null is ignored. The collective goes on, and so does its use of the buffers.
+SWITCHML_API void switchml_request_destroy(switchml_request* request);
+
+#ifdef __cplusplus
+}
+#endif
+
+// NOLINTEND(modernize-use-using, readability-identifier-naming)
+
+#endif  // SWITCHML_C_API_H_

@@ -1,0 +1,61 @@
+#include "lib/api/named_options.h"
+
+#include <map>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "lib/support/text.h"
+#include "switchml/error.h"
+
+namespace switchml::internal {
+namespace {
+
+void Set(Options& options, const std::string& name, const std::string& value) {
+  const std::map<std::string, std::string*> texts = {
+      {"controller", &options.controller},
+      {"session", &options.session},
+      {"transport", &options.transport},
+      {"encoding", &options.encoding},
+      {"log", &options.log},
+      {"token", &options.token},
+      {"tls_ca", &options.tls_ca}};
+  const std::map<std::string, int*> integers = {
+      {"rank", &options.rank},
+      {"world_size", &options.world_size},
+      {"threads", &options.threads}};
+  const auto refusal = [&](const char* remedy) {
+    return Error(
+        ErrorCode::kInvalidArgument,
+        absl::StrCat("the option ", name, " is ", Quoted(value), remedy));
+  };
+
+  if (texts.contains(name)) {
+    *texts.at(name) = value;
+  } else if (integers.contains(name)) {
+    if (!absl::SimpleAtoi(value, integers.at(name))) {
+      throw refusal("; use a whole number");
+    }
+  } else if (name == "timeout") {
+    double seconds = 0;
+    if (!absl::SimpleAtod(value, &seconds)) {
+      throw refusal("; use a number of seconds, such as 600");
+    }
+    options.timeout = std::chrono::duration<double>(seconds);
+  } else {
+    throw Error(ErrorCode::kInvalidArgument,
+                absl::StrCat("there is no option ", Quoted(name),
+                             "; use controller, session, rank, world_size, "
+                             "transport, timeout, encoding, threads, log, "
+                             "token or tls_ca"));
+  }
+}
+
+}  // namespace
+
+Options OptionsFrom(const NamedOptions& named) {
+  Options options = Options::FromEnv();
+  for (const auto& [name, value] : named) Set(options, name, value);
+  return options;
+}
+
+}  // namespace switchml::internal

@@ -1,0 +1,21 @@
+// Options by the names of their fields, for languages that lack the struct.
+
+#ifndef SWITCHML_LIB_API_NAMED_OPTIONS_H_
+#define SWITCHML_LIB_API_NAMED_OPTIONS_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "switchml/options.h"
+
+namespace switchml::internal {
+
+using NamedOptions = std::vector<std::pair<std::string, std::string>>;
+
+// The environment's options, overridden by `named`. Throws Error.
+Options OptionsFrom(const NamedOptions& named);
+
+}  // namespace switchml::internal
+
+#endif  // SWITCHML_LIB_API_NAMED_OPTIONS_H_

@@ -1,0 +1,211 @@
+// float32 sums in fixed32 have kernels of their own. The loops here, which the
+// compiler vectorises for each of Highway's targets, do the rest in blocks.
+
+#include "lib/codec/fixed_point.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cfloat>
+#include <cmath>
+
+#include "lib/codec/arithmetic.h"
+#include "lib/codec/elements.h"
+#include "lib/codec/kernels.h"
+#include "lib/codec/simd_targets.h"
+#include "lib/codec/unaligned.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "fixed_point.cc"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace switchml::codec::HWY_NAMESPACE {
+namespace {
+
+constexpr size_t kBlockElements = 512;  // Even, so that no lane is split.
+
+template <typename Bits>
+Bits LargestMagnitudeOf(const void* elements, size_t count) {
+  constexpr Bits kMagnitude = static_cast<Bits>(-1) >> 1;
+  Bits most = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const Bits magnitude = LoadAt<Bits>(elements, i) & kMagnitude;
+    most = magnitude > most ? magnitude : most;
+  }
+  return most;
+}
+
+// As the bits of a float32.
+uint32_t LargestMagnitude(DType dtype, const void* elements, size_t count) {
+  if (dtype == DType::kFloat32) {
+    return LargestMagnitudeOf<uint32_t>(elements, count);
+  }
+  const auto bits = LargestMagnitudeOf<uint16_t>(elements, count);
+  return std::bit_cast<uint32_t>(dtype == DType::kFloat16
+                                     ? Float16{bits}.Widen()
+                                     : BFloat16{bits}.Widen());
+}
+
+template <class Half>
+const void* Widen(const void* halves, size_t count, float* floats) {
+  for (size_t i = 0; i < count; ++i) {
+    floats[i] = Half{LoadAt<uint16_t>(halves, i)}.Widen();
+  }
+  return floats;
+}
+
+void Quantize16(const void* floats, size_t count, Fixed16 format, void* lanes) {
+  for (size_t i = 0; i < count / 2; ++i) {
+    StoreAt(lanes, i,
+            Fixed16::Pack(format.Quantize(LoadAt<float>(floats, 2 * i)),
+                          format.Quantize(LoadAt<float>(floats, 2 * i + 1))));
+  }
+  if (count % 2 != 0) {
+    const float last = LoadAt<float>(floats, count - 1);
+    StoreAt(lanes, count / 2, Fixed16::Pack(format.Quantize(last), 0));
+  }
+  codec::SwapBytes32(lanes, (count + 1) / 2, lanes);
+}
+
+void QuantizeAny(const FixedPoint& format, const void* elements, size_t count,
+                 uint16_t exponent, void* lanes) {
+  std::array<float, kBlockElements> block;
+  for (size_t first = 0; first < count; first += kBlockElements) {
+    const size_t size = std::min(kBlockElements, count - first);
+    const void* floats =
+        static_cast<const uint8_t*>(elements) + first * BytesOf(format.dtype);
+    if (format.dtype == DType::kFloat16) {
+      floats = Widen<Float16>(floats, size, block.data());
+    } else if (format.dtype == DType::kBFloat16) {
+      floats = Widen<BFloat16>(floats, size, block.data());
+    }
+    void* const to = static_cast<uint8_t*>(lanes) + format.Bytes(first);
+    if (format.bits == 16) {
+      Quantize16(floats, size, Fixed16(exponent, format.ranks), to);
+    } else {
+      codec::Quantize(floats, size, exponent, format.ranks, to);
+    }
+  }
+}
+
+// Turns sums of lanes into the values that they stand for.
+struct Scale {
+  // Where the lanes' own rounding may have carried a finite sum past `max`,
+  // this gives `max`, so that Inf comes only of a sum that surely overflows.
+  double operator()(int32_t sum, double max) const {
+    const double value = sum * step;
+    const bool spared = std::fabs(value) - slack <= max;
+    return (std::fabs(value) > max) & spared ? std::copysign(max, value)
+                                             : value;
+  }
+
+  double step;
+  double slack;
+};
+
+template <class Half>
+void StoreHalves(const int32_t* sums, size_t count, Scale scale, void* out) {
+  for (size_t i = 0; i < count; ++i) {
+    StoreAt(out, i, Half::From(RoundToOdd(scale(sums[i], Half::kMax))).bits);
+  }
+}
+
+void StoreFloats(const int32_t* sums, size_t count, Scale scale, void* out) {
+  for (size_t i = 0; i < count; ++i) {
+    StoreAt(out, i, static_cast<float>(scale(sums[i], FLT_MAX)));
+  }
+}
+
+void DequantizeAny(const FixedPoint& format, const void* lanes, size_t count,
+                   uint16_t exponent, void* elements) {
+  const bool pairs = format.bits == 16;
+  const int shift = pairs ? Fixed16(exponent, format.ranks).shift()
+                          : Fixed32(exponent, format.ranks).shift();
+  const double step =
+      std::ldexp(1.0, -shift) / (format.average ? format.ranks : 1);
+  const Scale scale = {step, step * format.ranks / 2};
+
+  std::array<uint32_t, kBlockElements / 2> packed;
+  std::array<int32_t, kBlockElements> sums;
+  for (size_t first = 0; first < count; first += kBlockElements) {
+    const size_t size = std::min(kBlockElements, count - first);
+    const void* const from =
+        static_cast<const uint8_t*>(lanes) + format.Bytes(first);
+    if (pairs) {
+      codec::SwapBytes32(from, (size + 1) / 2, packed.data());
+      for (size_t i = 0; i < (size + 1) / 2; ++i) {
+        sums[2 * i] = Fixed16::Low(packed[i]);
+        sums[2 * i + 1] = Fixed16::High(packed[i]);
+      }
+    } else {
+      codec::SwapBytes32(from, size, sums.data());
+    }
+    void* const to =
+        static_cast<uint8_t*>(elements) + first * BytesOf(format.dtype);
+    if (format.dtype == DType::kFloat16) {
+      StoreHalves<Float16>(sums.data(), size, scale, to);
+    } else if (format.dtype == DType::kBFloat16) {
+      StoreHalves<BFloat16>(sums.data(), size, scale, to);
+    } else {
+      StoreFloats(sums.data(), size, scale, to);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace switchml::codec::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+
+namespace switchml::codec {
+namespace {
+
+uint16_t ExponentOf(int bits, uint32_t magnitude) {
+  return bits == 16 ? Fixed16::ExponentOf(magnitude)
+                    : BiasedExponent(magnitude);
+}
+
+}  // namespace
+
+HWY_EXPORT(LargestMagnitude);
+HWY_EXPORT(QuantizeAny);
+HWY_EXPORT(DequantizeAny);
+
+uint16_t FixedPoint::Exponent(const void* elements, size_t count) const {
+  if (dtype == DType::kFloat32 && bits == 32) {
+    return MaxExponent(elements, count);
+  }
+  return ExponentOf(
+      bits, HWY_DYNAMIC_DISPATCH(LargestMagnitude)(dtype, elements, count));
+}
+
+bool FixedPoint::Fits(uint16_t exponent) const {
+  const float max = dtype == DType::kFloat16 ? Float16::kMax : FLT_MAX;
+  return exponent < ExponentOf(bits, std::bit_cast<uint32_t>(max));
+}
+
+void FixedPoint::Quantize(const void* elements, size_t count, uint16_t exponent,
+                          void* lanes) const {
+  if (dtype == DType::kFloat32 && bits == 32) {
+    codec::Quantize(elements, count, exponent, ranks, lanes);
+  } else {
+    HWY_DYNAMIC_DISPATCH(QuantizeAny)(*this, elements, count, exponent, lanes);
+  }
+}
+
+void FixedPoint::Dequantize(const void* lanes, size_t count, uint16_t exponent,
+                            void* elements) const {
+  if (dtype == DType::kFloat32 && bits == 32 && !average) {
+    codec::Dequantize(lanes, count, exponent, ranks, elements);
+  } else {
+    HWY_DYNAMIC_DISPATCH(DequantizeAny)
+    (*this, lanes, count, exponent, elements);
+  }
+}
+
+}  // namespace switchml::codec
+
+#endif  // HWY_ONCE

@@ -1,0 +1,177 @@
+// The ways in which elements travel exactly, as the lanes of one packet.
+//
+// Each coding has:
+//   elements()    the most that a packet carries
+//   Bytes(count)  how many bytes of the payload that many take
+//   lane_op()     what the data plane does to them
+//   Encode(tensor, range, lanes) and Decode(tensor, range, lanes)
+
+#ifndef SWITCHML_LIB_COLLECTIVES_CODINGS_H_
+#define SWITCHML_LIB_COLLECTIVES_CODINGS_H_
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "backends/tensor.h"
+#include "lib/codec/elements.h"
+#include "lib/codec/reduce.h"
+#include "lib/codec/spread.h"
+#include "lib/collectives/call.h"
+#include "lib/protocol/wire.h"
+
+namespace switchml::collectives {
+
+// For elements on their way between a tensor and lanes, on the stack.
+inline constexpr size_t kScratchBytes = 1024;
+
+// Elements as they lie. The data plane reduces them or, where one rank alone
+// sends any, adds nothing to them.
+class Plain {
+ public:
+  Plain(const Call& call, const Layout& layout)
+      : element_bytes_(codec::BytesOf(call.dtype)),
+        elements_(layout.lanes * protocol::kLaneBytes / element_bytes_),
+        lane_op_(LaneOpOf(call)) {}
+
+  size_t elements() const { return elements_; }
+  size_t Bytes(size_t count) const { return count * element_bytes_; }
+  protocol::LaneOp lane_op() const { return lane_op_; }
+
+  void Encode(const backends::Tensor& tensor, backends::Range range,
+              uint8_t* lanes) const {
+    tensor.Read(range, lanes);
+  }
+  void Decode(backends::Tensor& tensor, backends::Range range,
+              const uint8_t* lanes) const {
+    tensor.Write(range, lanes);
+  }
+
+ private:
+  static protocol::LaneOp LaneOpOf(const Call& call) {
+    if (!call.reduces()) return protocol::LaneOp::kAddInt32;
+    if (call.dtype == DType::kFloat32 && call.op == ReduceOp::kSum) {
+      return protocol::LaneOp::kAddFloat32;
+    }
+    return protocol::TypedLaneOp(static_cast<int>(call.dtype),
+                                 static_cast<int>(call.op));
+  }
+
+  size_t element_bytes_;
+  size_t elements_;
+  protocol::LaneOp lane_op_;
+};
+
+// Sums of int32, which every data plane adds.
+class BigEndian {
+ public:
+  BigEndian(const Call& /*call*/, const Layout& layout)
+      : elements_(layout.lanes) {}
+
+  size_t elements() const { return elements_; }
+  size_t Bytes(size_t count) const { return count * protocol::kLaneBytes; }
+  protocol::LaneOp lane_op() const { return protocol::LaneOp::kAddInt32; }
+
+  void Encode(const backends::Tensor& tensor, backends::Range range,
+              uint8_t* lanes) const {
+    tensor.ReadBigEndian(range, lanes);
+  }
+  void Decode(backends::Tensor& tensor, backends::Range range,
+              const uint8_t* lanes) const {
+    tensor.WriteBigEndian(range, lanes);
+  }
+
+ private:
+  size_t elements_;
+};
+
+// Any reduction on a switch. Each rank's bits travel in a place of their own,
+// with zeros in the others', and each rank reduces them all.
+class Gathered {
+ public:
+  Gathered(const Call& call, const Layout& layout)
+      : dtype_(call.dtype),
+        op_(call.op),
+        rank_(layout.rank),
+        ranks_(layout.ranks),
+        elements_(std::min(layout.lanes * protocol::kLaneBytes / ranks_,
+                           kScratchBytes) /
+                  codec::BytesOf(dtype_)) {}
+
+  size_t elements() const { return elements_; }
+  size_t Bytes(size_t count) const { return ranks_ * PlaceBytes(count); }
+  protocol::LaneOp lane_op() const { return protocol::LaneOp::kAddInt32; }
+
+  void Encode(const backends::Tensor& tensor, backends::Range range,
+              uint8_t* lanes) const {
+    std::memset(lanes, 0, Bytes(range.count));
+    tensor.Read(range, lanes + rank_ * PlaceBytes(range.count));
+  }
+
+  void Decode(backends::Tensor& tensor, backends::Range range,
+              const uint8_t* lanes) const {
+    std::array<const uint8_t*, protocol::kMaxRanks> places;
+    for (size_t rank = 0; rank < ranks_; ++rank) {
+      places[rank] = lanes + rank * PlaceBytes(range.count);
+    }
+    std::array<uint8_t, kScratchBytes> result;
+    codec::Reduce(dtype_, op_, {places.data(), ranks_}, range.count,
+                  result.data());
+    tensor.Write(range, result.data());
+  }
+
+ private:
+  size_t PlaceBytes(size_t count) const {
+    return count * codec::BytesOf(dtype_);
+  }
+
+  DType dtype_;
+  ReduceOp op_;
+  size_t rank_;
+  size_t ranks_;
+  size_t elements_;
+};
+
+// Integer sums and averages on a switch, in twice their bytes.
+class Spread {
+ public:
+  Spread(const Call& call, const Layout& layout)
+      : dtype_(call.dtype),
+        op_(call.op),
+        ranks_(layout.ranks),
+        elements_(
+            std::min(layout.lanes * protocol::kLaneBytes / 2, kScratchBytes) /
+            codec::BytesOf(dtype_)) {}
+
+  size_t elements() const { return elements_; }
+  size_t Bytes(size_t count) const {
+    return 2 * count * codec::BytesOf(dtype_);
+  }
+  protocol::LaneOp lane_op() const { return protocol::LaneOp::kAddInt32; }
+
+  void Encode(const backends::Tensor& tensor, backends::Range range,
+              uint8_t* lanes) const {
+    std::array<uint8_t, kScratchBytes> elements;
+    tensor.Read(range, elements.data());
+    codec::Spread(dtype_, elements.data(), range.count, lanes);
+  }
+
+  void Decode(backends::Tensor& tensor, backends::Range range,
+              const uint8_t* lanes) const {
+    std::array<uint8_t, kScratchBytes> elements;
+    codec::Collect(dtype_, op_, ranks_, lanes, range.count, elements.data());
+    tensor.Write(range, elements.data());
+  }
+
+ private:
+  DType dtype_;
+  ReduceOp op_;
+  int ranks_;
+  size_t elements_;
+};
+
+}  // namespace switchml::collectives
+
+#endif  // SWITCHML_LIB_COLLECTIVES_CODINGS_H_

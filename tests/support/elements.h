@@ -1,0 +1,51 @@
+// Elements of any type, and what reducing them should give, worked out plainly
+// and with none of the library's code.
+
+#ifndef SWITCHML_TESTS_SUPPORT_ELEMENTS_H_
+#define SWITCHML_TESTS_SUPPORT_ELEMENTS_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "switchml/types.h"
+
+namespace switchml::testing {
+
+inline constexpr std::array kEveryType = {
+    DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16,
+    DType::kInt8,    DType::kUInt8,   DType::kInt32,   DType::kInt64};
+inline constexpr std::array kEveryOp = {ReduceOp::kSum, ReduceOp::kAvg,
+                                        ReduceOp::kMin, ReduceOp::kMax,
+                                        ReduceOp::kProd};
+
+using Elements = std::vector<uint8_t>;
+
+size_t SizeOf(DType dtype);
+
+// For the four float types. Appending rounds to nearest, ties to even.
+double FloatAt(DType dtype, const Elements& elements, size_t index);
+void AppendFloat(DType dtype, double value, Elements& elements);
+
+// What floats look like. Integers always span their range, ends included.
+enum class Values { kOrdinary, kDenormal, kHuge, kTopBinade, kAnything };
+inline constexpr int kKindsOfValues = 5;
+
+Elements RandomElements(DType dtype, Values values, size_t count,
+                        uint64_t seed);
+
+Elements Reduced(DType dtype, ReduceOp op, const std::vector<Elements>& inputs);
+
+// Each returns the first fault, or nothing. One NaN is as good as another.
+std::string Difference(DType dtype, const Elements& got,
+                       const Elements& expected);
+// An element may be exact, or within the bound of a fixed point of `bits`.
+std::string BeyondBound(DType dtype, ReduceOp op, int bits,
+                        const std::vector<Elements>& inputs,
+                        const Elements& got);
+
+}  // namespace switchml::testing
+
+#endif  // SWITCHML_TESTS_SUPPORT_ELEMENTS_H_
