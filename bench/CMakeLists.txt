@@ -1,6 +1,9 @@
+switchml_library(switchml_reference SOURCES reference.cc reference.h
+                 PUBLIC switchml_public_headers)
+
 # Apart from the program so that tests can feed it wrong results.
 switchml_library(switchml_bench_pattern SOURCES pattern.cc pattern.h
-                 PUBLIC switchml::switchml)
+                 PUBLIC switchml_reference)
 
 switchml_program(switchml-bench INSTALL
   SOURCES flags.cc flags.h

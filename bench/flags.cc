@@ -10,15 +10,29 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "bench/pattern.h"
 
 namespace switchml::bench {
 namespace {
 
-// What the library can reduce. The first of each is the default.
-constexpr std::array<NamedType, 2> kTypes = {
-    {{"float", DType::kFloat32}, {"int32", DType::kInt32}}};
-constexpr std::array<NamedOp, 1> kOps = {{{"sum", ReduceOp::kSum}}};
+// The first of each is the default.
+constexpr std::array<NamedCollective, 4> kCollectives = {
+    {{"all_reduce", Collective::kAllReduce},
+     {"broadcast", Collective::kBroadcast},
+     {"all_gather", Collective::kAllGather},
+     {"reduce_scatter", Collective::kReduceScatter}}};
+constexpr std::array<NamedType, 8> kTypes = {{{"float", DType::kFloat32},
+                                              {"int32", DType::kInt32},
+                                              {"double", DType::kFloat64},
+                                              {"half", DType::kFloat16},
+                                              {"bfloat16", DType::kBFloat16},
+                                              {"int8", DType::kInt8},
+                                              {"uint8", DType::kUInt8},
+                                              {"int64", DType::kInt64}}};
+constexpr std::array<NamedOp, 5> kOps = {{{"sum", ReduceOp::kSum},
+                                          {"prod", ReduceOp::kProd},
+                                          {"max", ReduceOp::kMax},
+                                          {"min", ReduceOp::kMin},
+                                          {"avg", ReduceOp::kAvg}}};
 
 constexpr int kNoLimit = std::numeric_limits<int>::max();
 
@@ -56,21 +70,22 @@ int ParseInt(const std::string& text, int least, int most) {
 }
 
 template <typename Table>
-std::string Choices(const Table& table) {
+std::string Choices(const Table& table, bool or_all = true) {
   std::string text;
   for (const auto& entry : table) text.append(entry.name).append("|");
-  return text + "all";
+  return or_all ? text + "all" : text.substr(0, text.size() - 1);
 }
 
 template <typename Entry, size_t kSize>
 std::vector<Entry> ParseChoice(const std::string& text,
-                               const std::array<Entry, kSize>& table) {
+                               const std::array<Entry, kSize>& table,
+                               bool or_all = true) {
   const std::string name = absl::AsciiStrToLower(text);
-  if (name == "all") return {table.begin(), table.end()};
+  if (or_all && name == "all") return {table.begin(), table.end()};
   for (const Entry& entry : table) {
     if (name == entry.name) return {entry};
   }
-  throw UsageError("this version takes " + Choices(table));
+  throw UsageError("give " + Choices(table, or_all));
 }
 
 // As in nccl-tests, the last of a repeated flag counts.
@@ -127,6 +142,11 @@ void AddAll(CLI::App& app, Flags& flags) {
          flags.warmup_iters, 0);
   AddInt(app, "-m,--agg_iters", "Calls in each iteration", flags.agg_iters, 1);
   AddInt(app, "-c,--check", "Checked calls after them", flags.check_iters, 0);
+  Add(app, "--collective", Choices(kCollectives, false),
+      "What to time (all_reduce)", [&](const std::string& text) {
+        flags.collective = ParseChoice(text, kCollectives, false).front();
+      });
+  AddInt(app, "-r,--root", "The rank that broadcasts", flags.root, 0);
   Add(app, "-d,--datatype", Choices(kTypes), "Element type (float)",
       [&](const std::string& text) {
         flags.types = ParseChoice(text, kTypes);
@@ -153,8 +173,10 @@ void AddAll(CLI::App& app, Flags& flags) {
 }  // namespace
 
 std::optional<Flags> ParseFlags(int argc, char** argv) {
-  Flags flags = {.types = {kTypes.front()}, .ops = {kOps.front()}};
-  CLI::App app("Times all-reduce and checks its results.", "switchml-bench");
+  Flags flags = {.collective = kCollectives.front(),
+                 .types = {kTypes.front()},
+                 .ops = {kOps.front()}};
+  CLI::App app("Times a collective and checks its results.", "switchml-bench");
   app.footer(
       "Example: switchml-run -n 4 -- switchml-bench -b 1K -e 16M -f 4\n");
   AddAll(app, flags);
@@ -174,6 +196,10 @@ std::optional<Flags> ParseFlags(int argc, char** argv) {
   if (flags.step_factor > 1 && app.count("-i") > 0) {
     throw UsageError("-i and -f both set the step; give only one of them");
   }
+  if (flags.collective.kind == Collective::kBroadcast ||
+      flags.collective.kind == Collective::kAllGather) {
+    flags.ops = {{"none", ReduceOp::kSum}};
+  }
   return flags;
 }
 
@@ -181,7 +207,7 @@ std::optional<size_t> NextSize(const Flags& flags, size_t bytes) {
   size_t next = bytes + flags.step_bytes;
   if (flags.step_factor > 1) {
     if (bytes > flags.max_bytes / flags.step_factor) return std::nullopt;
-    next = bytes == 0 ? sizeof(Element) : bytes * flags.step_factor;
+    next = bytes == 0 ? sizeof(float) : bytes * flags.step_factor;
   }
   if (next > flags.max_bytes) return std::nullopt;
   return next;

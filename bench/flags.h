@@ -23,6 +23,12 @@ struct NamedOp {
   ReduceOp op;
 };
 
+enum class Collective { kAllReduce, kBroadcast, kAllGather, kReduceScatter };
+struct NamedCollective {
+  std::string_view name;
+  Collective kind;
+};
+
 // Whose time is reported. The values are those of --average.
 enum class Average { kRankZero = 0, kMean = 1, kMin = 2, kMax = 3 };
 
@@ -38,8 +44,10 @@ struct Flags {
   int check_iters = 1;
   bool blocking = false;
   Average average = Average::kMean;
+  NamedCollective collective;
   std::vector<NamedType> types;
-  std::vector<NamedOp> ops;
+  std::vector<NamedOp> ops;  // Just "none", if the collective reduces nothing.
+  int root = 0;
   bool json = false;
 };
 

@@ -37,6 +37,7 @@ class JsonReport : public Report {
                    {"ranks", options.world_size},
                    {"transport", options.transport},
                    {"encoding", options.encoding},
+                   {"collective", flags.collective.name},
                    {"iters", flags.iters},
                    {"warmup_iters", flags.warmup_iters},
                    {"agg_iters", flags.agg_iters},
@@ -45,10 +46,11 @@ class JsonReport : public Report {
                    {"average", static_cast<int>(flags.average)}}) {}
 
   void Add(const Row& row) override {
-    document_["results"].push_back({{"size", row.test.bytes()},
+    document_["results"].push_back({{"size", row.test.bytes},
                                     {"count", row.test.count},
                                     {"type", row.test.type.name},
                                     {"redop", row.test.op.name},
+                                    {"root", row.test.root},
                                     {"out_of_place", ToJson(row.out_of_place)},
                                     {"in_place", ToJson(row.in_place)}});
   }

@@ -1,4 +1,4 @@
-// switchml-bench: one rank of a sweep that times all-reduce and checks it.
+// switchml-bench: one rank of a sweep that times a collective and checks it.
 
 #include <cstdio>
 #include <cstdlib>
@@ -34,7 +34,8 @@ Summary Sweep(const Flags& flags, Meter& meter, Report* report) {
     for (const NamedOp& op : flags.ops) {
       for (std::optional<size_t> bytes = flags.min_bytes; bytes;
            bytes = NextSize(flags, *bytes)) {
-        const Case test = {*bytes / sizeof(Element), type, op};
+        const Case test =
+            Case::Of(flags, meter.comm().size(), *bytes, type, op);
         const Row row = {test, measure(test, Placement::kOutOfPlace),
                          measure(test, Placement::kInPlace)};
         if (report != nullptr) report->Add(row);
@@ -48,6 +49,11 @@ Summary Sweep(const Flags& flags, Meter& meter, Report* report) {
 
 int Run(const Flags& flags) {
   const Options options = Options::FromEnv();
+  if (flags.root >= options.world_size && options.world_size > 0) {
+    throw UsageError("-r is " + std::to_string(flags.root) +
+                     "; give a rank below " +
+                     std::to_string(options.world_size));
+  }
   Meter meter(flags, options);
   std::unique_ptr<Report> report;
   if (meter.comm().rank() == 0) {

@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "bench/gather.h"
+#include "bench/reference.h"
 
 namespace switchml::bench {
 namespace {
@@ -20,25 +21,42 @@ namespace {
 // Keeps the queue from running dry, and its memory from growing with -n.
 constexpr size_t kMaxQueued = 1024;
 
-// A float below 1 can double this often and stay clear of the top binade.
-constexpr size_t kSafeDoublings = 120;
+// NaNs, so that a float which the library never wrote is always wrong.
+constexpr uint8_t kPoison = 0xff;
 
-// A NaN, so that a float which the library never wrote is always wrong.
-constexpr Element kPoison = 0xffffffff;
-
-std::unique_ptr<Element[]> Allocate(size_t count) {
+std::unique_ptr<uint8_t[]> Allocate(size_t bytes) {
   try {
-    return std::make_unique_for_overwrite<Element[]>(count);
+    return std::make_unique_for_overwrite<uint8_t[]>(bytes);
   } catch (const std::bad_alloc&) {
     throw std::runtime_error(absl::StrCat("no memory for two buffers of ",
-                                          count * sizeof(Element),
-                                          " bytes; lower -e"));
+                                          bytes, " bytes; lower -e"));
   }
 }
 
-bool AllowsFixed32(const Options& options) {
-  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(options.encoding)) !=
-         "exact";
+int FixedBitsOf(const Options& options) {
+  const std::string encoding =
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(options.encoding));
+  return encoding == "exact" ? 0 : encoding == "fixed16" ? 16 : 32;
+}
+
+bool HasParts(Collective kind) {
+  return kind == Collective::kAllGather || kind == Collective::kReduceScatter;
+}
+
+// How often a tensor can be reduced in place before infinities or denormals
+// would time another code path.
+size_t SafeUses(const Case& test, int ranks) {
+  if (ranks == 1 || !reference::IsFloat(test.type.dtype)) return SIZE_MAX;
+  if (test.op.op == ReduceOp::kProd) return 1;
+  if (test.op.name != "sum") return SIZE_MAX;
+  const int doublings = reference::FormatOf(test.type.dtype).bias() - 1;
+  return doublings / std::bit_width(ranks - 1U);
+}
+
+// What a ring's links carry, for each byte of the longer buffer.
+double BusFactor(Collective kind, double ranks) {
+  if (kind == Collective::kBroadcast) return 1;
+  return (HasParts(kind) ? 1 : 2) * (ranks - 1) / ranks;
 }
 
 double Combine(const std::vector<double>& times, Average average) {
@@ -57,12 +75,21 @@ double Combine(const std::vector<double>& times, Average average) {
 
 }  // namespace
 
+Case Case::Of(const Flags& flags, int ranks, size_t bytes, NamedType type,
+              NamedOp op) {
+  const Collective kind = flags.collective.kind;
+  const size_t unit =
+      reference::SizeOf(type.dtype) * (HasParts(kind) ? ranks : 1);
+  return {bytes - bytes % unit, bytes / unit, type, op,
+          kind == Collective::kBroadcast ? flags.root : -1};
+}
+
 Meter::Meter(const Flags& flags, const Options& options)
     : flags_(flags),
-      allow_fixed32_(AllowsFixed32(options)),
-      capacity_(flags.max_bytes / sizeof(Element)),
-      in_(Allocate(capacity_)),
-      out_(Allocate(capacity_)),
+      kind_(flags.collective.kind),
+      fixed_bits_(FixedBitsOf(options)),
+      in_(Allocate(flags.max_bytes)),
+      out_(Allocate(flags.max_bytes)),
       comm_(options) {}
 
 Measurement Meter::Measure(const Case& test, Placement placement) {
@@ -73,11 +100,10 @@ Measurement Meter::Measure(const Case& test, Placement placement) {
 
   Measurement result;
   result.time_us = seconds * 1e6;
-  result.algbw = test.bytes() / seconds / 1e9;
-  result.busbw = result.algbw * 2 * (comm_.size() - 1) / comm_.size();
+  result.algbw = test.bytes / seconds / 1e9;
+  result.busbw = result.algbw * BusFactor(kind_, comm_.size());
   if (flags_.check_iters > 0) {
-    const std::vector<size_t> wrong =
-        Gather(comm_, CountWrong(test, placement));
+    const std::vector<size_t> wrong = Gather(comm_, Check(test, placement));
     result.wrong = std::accumulate(wrong.begin(), wrong.end(), uint64_t{0});
   }
   return result;
@@ -86,18 +112,17 @@ Measurement Meter::Measure(const Case& test, Placement placement) {
 double Meter::Time(const Case& test, Placement placement, size_t calls) {
   // Calls that share a buffer wait for each other, so each gets its own slice
   // as far as the buffers reach.
-  const size_t slices =
-      test.count == 0 ? 1 : std::min(capacity_ / test.count, calls);
-  // In place, each call multiplies the values by the number of ranks. Infinity
-  // would time another code path, so the clock stops for fresh inputs in time.
-  const size_t doublings = std::bit_width(comm_.size() - 1U);
-  const size_t batch = placement == Placement::kInPlace && doublings > 0
-                           ? slices * (kSafeDoublings / doublings)
-                           : calls;
+  const size_t slices = std::max<size_t>(
+      1, test.bytes == 0 ? 1 : std::min(flags_.max_bytes / test.bytes, calls));
+  // The clock stops for fresh inputs in time.
+  const size_t batch =
+      placement == Placement::kInPlace
+          ? slices * std::min(SafeUses(test, comm_.size()), calls)
+          : calls;
 
   std::chrono::duration<double> elapsed(0);
   for (size_t done = 0; done < calls; done += batch) {
-    const size_t used = slices * test.count;
+    const size_t used = slices * test.bytes;
     std::fill_n(out_.get(), used, kPoison);  // Keeps page faults off the clock.
     NextPattern(test).Fill(comm_.rank(), {Input(placement), used});
     Barrier(comm_);
@@ -108,14 +133,35 @@ double Meter::Time(const Case& test, Placement placement, size_t calls) {
   return elapsed.count();
 }
 
-size_t Meter::CountWrong(const Case& test, Placement placement) {
+size_t Meter::Check(const Case& test, Placement placement) {
+  const Buffers buffers = SliceOf(test, placement, 0);
   size_t wrong = 0;
   for (int check = 0; check < flags_.check_iters; ++check) {
     const Pattern pattern = NextPattern(test);
-    std::fill_n(out_.get(), test.count, kPoison);
-    pattern.Fill(comm_.rank(), {Input(placement), test.count});
-    Run(test, placement, /*calls=*/1, /*slices=*/1);
-    wrong += pattern.CountWrong({out_.get(), test.count});
+    std::ranges::fill(buffers.out, kPoison);
+    pattern.Fill(comm_.rank(), buffers.in);
+    Call(test, buffers).Wait();
+    wrong += CountWrong(test, pattern, buffers.out);
+  }
+  return wrong;
+}
+
+size_t Meter::CountWrong(const Case& test, const Pattern& pattern,
+                         std::span<const uint8_t> result) const {
+  switch (kind_) {
+    case Collective::kAllReduce:
+      return pattern.CountWrong(result);
+    case Collective::kReduceScatter:
+      return pattern.CountWrong(result, comm_.rank() * test.count);
+    case Collective::kBroadcast:
+      return pattern.CountMiscopied(test.root, result);
+    case Collective::kAllGather:
+      break;
+  }
+  const size_t part = result.size() / comm_.size();
+  size_t wrong = 0;
+  for (int rank = 0; rank < comm_.size(); ++rank) {
+    wrong += pattern.CountMiscopied(rank, result.subspan(rank * part, part));
   }
   return wrong;
 }
@@ -124,34 +170,70 @@ void Meter::Run(const Case& test, Placement placement, size_t calls,
                 size_t slices) {
   std::deque<Request> queued;
   for (size_t call = 0; call < calls; ++call) {
-    const size_t offset = call % slices * test.count;
-    const Element* in = Input(placement) + offset;
-    Element* out = out_.get() + offset;
-    if (flags_.blocking) {
-      AllReduce(comm_, in, out, test.count, test.type.dtype, test.op.op);
-      continue;
-    }
     if (queued.size() == kMaxQueued) {
       queued.front().Wait();
       queued.pop_front();
     }
-    queued.push_back(AllReduceAsync(comm_, in, out, test.count, test.type.dtype,
-                                    test.op.op));
+    queued.push_back(Call(test, SliceOf(test, placement, call % slices)));
   }
   // Requests finish in order, and a failure fails all later ones.
   if (!queued.empty()) queued.back().Wait();
 }
 
+Request Meter::Call(const Case& test, const Buffers& buffers) {
+  const void* const in = buffers.in.data();
+  void* const out = buffers.out.data();
+  const size_t count = test.count;
+  const DType dtype = test.type.dtype;
+  const ReduceOp op = test.op.op;
+  const bool async = !flags_.blocking;
+  switch (kind_) {
+    case Collective::kAllReduce:
+      if (async) return AllReduceAsync(comm_, in, out, count, dtype, op);
+      AllReduce(comm_, in, out, count, dtype, op);
+      break;
+    case Collective::kBroadcast:
+      if (async) return BroadcastAsync(comm_, out, count, dtype, test.root);
+      Broadcast(comm_, out, count, dtype, test.root);
+      break;
+    case Collective::kAllGather:
+      if (async) return AllGatherAsync(comm_, in, out, count, dtype);
+      AllGather(comm_, in, out, count, dtype);
+      break;
+    case Collective::kReduceScatter:
+      if (async) return ReduceScatterAsync(comm_, in, out, count, dtype, op);
+      ReduceScatter(comm_, in, out, count, dtype, op);
+      break;
+  }
+  return {};
+}
+
 // A new seed each time, so that an earlier call's result is never right.
 Pattern Meter::NextPattern(const Case& test) {
   return {.dtype = test.type.dtype,
+          .op = test.op.op,
           .ranks = comm_.size(),
           .seed = ++seed_,
-          .allow_fixed32 = allow_fixed32_};
+          .fixed_bits = fixed_bits_};
 }
 
-Element* Meter::Input(Placement placement) const {
-  return placement == Placement::kInPlace ? out_.get() : in_.get();
+uint8_t* Meter::Input(Placement placement) const {
+  return placement == Placement::kInPlace || kind_ == Collective::kBroadcast
+             ? out_.get()
+             : in_.get();
+}
+
+Meter::Buffers Meter::SliceOf(const Case& test, Placement placement,
+                              size_t slice) const {
+  const size_t offset = slice * test.bytes;
+  Buffers buffers = {{Input(placement) + offset, test.bytes},
+                     {out_.get() + offset, test.bytes}};
+  if (HasParts(kind_)) {
+    const size_t part = test.bytes / comm_.size();
+    auto& shorter = kind_ == Collective::kAllGather ? buffers.in : buffers.out;
+    shorter = shorter.subspan(comm_.rank() * part, part);
+  }
+  return buffers;
 }
 
 }  // namespace switchml::bench

@@ -1,4 +1,4 @@
-// Times and checks all-reduce at one size.
+// Times and checks a collective at one size.
 
 #ifndef SWITCHML_BENCH_MEASURE_H_
 #define SWITCHML_BENCH_MEASURE_H_
@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "bench/flags.h"
 #include "bench/pattern.h"
@@ -15,11 +16,15 @@
 namespace switchml::bench {
 
 struct Case {
-  size_t bytes() const { return count * sizeof(Element); }
+  // The largest case whose longer buffer is within `bytes`.
+  static Case Of(const Flags& flags, int ranks, size_t bytes, NamedType type,
+                 NamedOp op);
 
-  size_t count = 0;
+  size_t bytes = 0;  // Of the longer buffer.
+  size_t count = 0;  // What the collective is passed.
   NamedType type;
   NamedOp op;
+  int root = -1;
 };
 
 // The same on every rank.
@@ -44,22 +49,31 @@ class Meter {
   Measurement Measure(const Case& test, Placement placement);
 
  private:
-  // Returns the seconds that `calls` all-reduces took on this rank.
-  double Time(const Case& test, Placement placement, size_t calls);
-  size_t CountWrong(const Case& test, Placement placement);
+  struct Buffers {
+    std::span<uint8_t> in;
+    std::span<uint8_t> out;
+  };
 
-  // Makes `calls` all-reduces, on the buffers' first `slices` tensors in turn.
+  // Returns the seconds that `calls` collectives took on this rank.
+  double Time(const Case& test, Placement placement, size_t calls);
+  size_t Check(const Case& test, Placement placement);
+  size_t CountWrong(const Case& test, const Pattern& pattern,
+                    std::span<const uint8_t> result) const;
+
+  // Makes `calls` collectives, on the buffers' first `slices` tensors in turn.
   void Run(const Case& test, Placement placement, size_t calls, size_t slices);
+  Request Call(const Case& test, const Buffers& buffers);
 
   Pattern NextPattern(const Case& test);
-  Element* Input(Placement placement) const;
+  uint8_t* Input(Placement placement) const;
+  Buffers SliceOf(const Case& test, Placement placement, size_t slice) const;
 
   const Flags& flags_;
-  const bool allow_fixed32_;
-  const size_t capacity_;  // Of each buffer, in elements.
+  const Collective kind_;
+  const int fixed_bits_;
   uint64_t seed_ = 0;
-  std::unique_ptr<Element[]> in_;
-  std::unique_ptr<Element[]> out_;
+  std::unique_ptr<uint8_t[]> in_;
+  std::unique_ptr<uint8_t[]> out_;
   Communicator comm_;  // Last, so that it lets go of the buffers first.
 };
 

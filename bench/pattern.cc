@@ -1,15 +1,18 @@
 #include "bench/pattern.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <vector>
+
+#include "bench/reference.h"
 
 namespace switchml::bench {
 namespace {
 
-constexpr Element kSignAndMantissa = 0x807fffff;
-constexpr Element kHalf = std::bit_cast<Element>(0.5F);
+using reference::BitsAt;
+using reference::Elements;
+using reference::FloatAt;
+using reference::SizeOf;
 
 // The SplitMix64 generator's output function.
 uint64_t Mix(uint64_t bits) {
@@ -19,74 +22,90 @@ uint64_t Mix(uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
-Element Input(const Pattern& pattern, int rank, size_t index) {
-  const auto bits =
-      static_cast<Element>(Mix(Mix(pattern.seed) + rank * kPeriod + index));
-  return pattern.dtype == DType::kInt32 ? bits
-                                        : (bits & kSignAndMantissa) | kHalf;
+// The elements that `bytes` of a rank's input repeat, from its element `first`.
+Elements Period(const Pattern& pattern, int rank, size_t bytes, size_t first) {
+  uint64_t random = UINT64_MAX;
+  // An even factor would soon make every product zero.
+  uint64_t set = pattern.op == ReduceOp::kProd ? 1 : 0;
+  if (reference::IsFloat(pattern.dtype)) {
+    const reference::Format format = reference::FormatOf(pattern.dtype);
+    random = format.sign() | (format.one() - 1);
+    set = (format.bias() - 1) * format.one();
+  }
+  const uint64_t start = Mix(pattern.seed) + rank * kPeriod;
+  Elements elements;
+  for (size_t i = 0; i < std::min(bytes / SizeOf(pattern.dtype), kPeriod);
+       ++i) {
+    const uint64_t bits = Mix(start + (first + i) % kPeriod);
+    reference::AppendBits(pattern.dtype, (bits & random) | set, elements);
+  }
+  return elements;
 }
 
-// The right results at one index.
-struct Expected {
-  bool Accepts(Element result) const {
-    return result == exact ||
-           std::abs(std::bit_cast<float>(result) - true_sum) < tolerance;
+// Counts the elements that differ from the repeated `expected`, and that
+// `excused(index)` does not accept.
+template <typename Excuse>
+size_t CountDifferent(DType dtype, std::span<const uint8_t> result,
+                      const Elements& expected, Excuse excused) {
+  const size_t size = SizeOf(dtype);
+  size_t wrong = 0;
+  for (size_t start = 0; start < result.size(); start += expected.size()) {
+    const auto part =
+        result.subspan(start, std::min(expected.size(), result.size() - start));
+    if (std::equal(part.begin(), part.end(), expected.begin())) continue;
+    for (size_t i = 0; i < part.size() / size; ++i) {
+      wrong += BitsAt(dtype, part, i) != BitsAt(dtype, expected, i) &&
+               !excused(start / size + i);
+    }
   }
-
-  Element exact = 0;
-  double true_sum = 0;
-  double tolerance = 0;
-};
-
-Expected ExpectedInteger(const Pattern& pattern, size_t index) {
-  Expected expected;
-  for (int rank = 0; rank < pattern.ranks; ++rank) {
-    expected.exact += Input(pattern, rank, index);
-  }
-  return expected;
-}
-
-Expected ExpectedFloat(const Pattern& pattern, size_t index) {
-  Expected expected;
-  float in_rank_order = 0;
-  for (int rank = 0; rank < pattern.ranks; ++rank) {
-    const auto input = std::bit_cast<float>(Input(pattern, rank, index));
-    in_rank_order += input;
-    expected.true_sum += input;
-  }
-  expected.exact = std::bit_cast<Element>(in_rank_order);
-  if (pattern.allow_fixed32) {
-    // n^2 * M * 2^-30 for magnitudes below M = 1, plus one rounding.
-    const double bound = pattern.ranks * pattern.ranks * 0x1p-30;
-    expected.tolerance =
-        bound + (std::abs(expected.true_sum) + bound) * 0x1p-24;
-  }
-  return expected;
+  return wrong;
 }
 
 }  // namespace
 
-void Pattern::Fill(int rank, std::span<Element> input) const {
-  for (size_t i = 0; i < std::min(input.size(), kPeriod); ++i) {
-    input[i] = Input(*this, rank, i);
-  }
-  for (size_t start = kPeriod; start < input.size(); start += kPeriod) {
-    std::copy_n(input.begin(), std::min(kPeriod, input.size() - start),
-                input.begin() + start);
+void Pattern::Fill(int rank, std::span<uint8_t> input) const {
+  const Elements period = Period(*this, rank, input.size(), 0);
+  for (size_t start = 0; start < input.size(); start += period.size()) {
+    std::copy_n(period.begin(), std::min(period.size(), input.size() - start),
+                &input[start]);
   }
 }
 
-size_t Pattern::CountWrong(std::span<const Element> result) const {
-  std::vector<Expected> expected(std::min(result.size(), kPeriod));
-  for (size_t i = 0; i < expected.size(); ++i) {
-    expected[i] = dtype == DType::kInt32 ? ExpectedInteger(*this, i)
-                                         : ExpectedFloat(*this, i);
+size_t Pattern::CountMiscopied(int rank,
+                               std::span<const uint8_t> result) const {
+  return CountDifferent(dtype, result, Period(*this, rank, result.size(), 0),
+                        [](size_t /*index*/) { return false; });
+}
+
+size_t Pattern::CountWrong(std::span<const uint8_t> result,
+                           size_t first) const {
+  std::vector<Elements> inputs(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    inputs[rank] = Period(*this, rank, result.size(), first);
   }
-  size_t wrong = 0;
-  for (size_t i = 0; i < result.size(); ++i) {
-    if (!expected[i % kPeriod].Accepts(result[i])) ++wrong;
+  const Elements exact = reference::Reduced(dtype, op, inputs);
+  if (fixed_bits == 0 || op > ReduceOp::kAvg || !reference::IsFloat(dtype) ||
+      dtype == DType::kFloat64) {
+    return CountDifferent(dtype, result, exact,
+                          [](size_t /*index*/) { return false; });
   }
-  return wrong;
+
+  // The bound for magnitudes below 1, and then one rounding.
+  const double divisor = op == ReduceOp::kAvg ? ranks : 1;
+  const double bound = std::ldexp(ranks * ranks, 2 - fixed_bits) / divisor;
+  std::vector<double> truths(exact.size() / SizeOf(dtype));
+  std::vector<double> tolerances(truths.size());
+  for (size_t i = 0; i < truths.size(); ++i) {
+    for (const Elements& input : inputs) truths[i] += FloatAt(dtype, input, i);
+    truths[i] /= divisor;
+    const int spacing =
+        reference::FormatOf(dtype).Spacing(std::abs(truths[i]) + bound);
+    tolerances[i] = bound + std::ldexp(0.5, spacing);
+  }
+  return CountDifferent(dtype, result, exact, [&](size_t index) {
+    return std::abs(FloatAt(dtype, result, index) - truths[index % kPeriod]) <=
+           tolerances[index % kPeriod];
+  });
 }
 
 }  // namespace switchml::bench

@@ -17,8 +17,6 @@ constexpr char kHeading[] =
     "#        (B)    (elements)                          "
     "     (us)  (GB/s)  (GB/s)            (us)  (GB/s)  (GB/s)\n";
 
-constexpr int kNoRoot = -1;
-
 // Flushes, so that a long sweep shows its progress through a pipe too.
 void Print(const std::string& text) {
   std::fputs(text.c_str(), stdout);
@@ -39,19 +37,20 @@ class TableReport : public Report {
                                  ? absl::StrCat(flags.step_factor, "(factor)")
                                  : absl::StrCat(flags.step_bytes, "(bytes)");
     Print(absl::StrFormat(
-        "# switchml-bench %s ranks: %d transport: %s encoding: %s\n"
+        "# switchml-bench %s ranks: %d transport: %s encoding: %s collective: "
+        "%s\n"
         "# minBytes %d maxBytes %d step: %s warmup iters: %d iters: %d "
         "agg iters: %d validation: %d blocking: %d\n#\n%s",
         SWITCHML_VERSION, options.world_size, options.transport,
-        options.encoding, flags.min_bytes, flags.max_bytes, step,
-        flags.warmup_iters, flags.iters, flags.agg_iters, flags.check_iters,
-        flags.blocking, kHeading));
+        options.encoding, std::string(flags.collective.name), flags.min_bytes,
+        flags.max_bytes, step, flags.warmup_iters, flags.iters, flags.agg_iters,
+        flags.check_iters, flags.blocking, kHeading));
   }
 
   void Add(const Row& row) override {
-    Print(absl::StrFormat("%12d  %12d  %8s  %6s  %6d%s%s\n", row.test.bytes(),
+    Print(absl::StrFormat("%12d  %12d  %8s  %6s  %6d%s%s\n", row.test.bytes,
                           row.test.count, std::string(row.test.type.name),
-                          std::string(row.test.op.name), kNoRoot,
+                          std::string(row.test.op.name), row.test.root,
                           Columns(row.out_of_place), Columns(row.in_place)));
   }
 

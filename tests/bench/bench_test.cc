@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -73,11 +74,12 @@ TEST(Bench, OneRankPrintsTheTableOfNcclTests) {
               HasSubstr("\n#       size         count      type   redop    root"
                         "     time   algbw   busbw #wrong"
                         "     time   algbw   busbw #wrong\n"));
-  EXPECT_THAT(Rows(run.Stdout()),
-              ElementsAre(IsRow("8", "2", "float", "0"),
-                          IsRow("1024", "256", "float", "0"),
-                          IsRow("8", "2", "int32", "0"),
-                          IsRow("1024", "256", "int32", "0")));
+  const std::vector<Words> rows = Rows(run.Stdout());
+  ASSERT_EQ(rows.size(), 2 * 8);
+  EXPECT_THAT(rows[0], IsRow("8", "2", "float", "0"));
+  EXPECT_THAT(rows[1], IsRow("1024", "256", "float", "0"));
+  EXPECT_THAT(rows[2], IsRow("8", "2", "int32", "0"));
+  EXPECT_THAT(rows[15], IsRow("1024", "128", "int64", "0"));
   EXPECT_THAT(run.Stdout(), HasSubstr("\n# Out of bounds values : 0 OK\n"
                                       "# Avg bus bandwidth    : "));
 }
@@ -123,11 +125,36 @@ TEST(Bench, CountersShowEveryCallOfEveryRank) {
 
 TEST(Bench, EveryEncodingPassesTheCheckOnBothDataPlanes) {
   for (const char* launcher_flags : {"-n 3", "-n 3 --emulate tofino"}) {
-    for (const char* encoding : {"auto", "exact", "fixed32"}) {
+    for (const char* encoding : {"auto", "exact", "fixed32", "fixed16"}) {
       const Json document =
           BenchJson(launcher_flags, "-b 12 -e 300K -f 25000 -d all",
                     {{"SWITCHML_ENCODING", encoding}});
       EXPECT_EQ(document.at("wrong"), 0) << launcher_flags << " " << encoding;
+    }
+  }
+}
+
+TEST(Bench, EveryCollectiveTypeAndReductionPassesTheCheck) {
+  for (const auto& [collective, rows, size, count, root, bus_factor] :
+       {std::tuple{"all_reduce", 40, 10000, 2500, -1, 4.0 / 3},
+        {"reduce_scatter", 40, 9996, 833, -1, 2.0 / 3},
+        {"all_gather", 8, 9996, 833, -1, 2.0 / 3},
+        {"broadcast", 8, 10000, 2500, 2, 1.0}}) {
+    for (const char* blocking : {" -z 0", " -z 1"}) {
+      const Json document = BenchJson(
+          "-n 3",
+          std::string("-b 10000 -e 10000 -d all -o all -r 2 --collective ") +
+              collective + blocking);
+      EXPECT_EQ(document.at("collective"), collective);
+      EXPECT_EQ(document.at("wrong"), 0) << collective;
+      EXPECT_EQ(document.at("results").size(), rows);
+      const Json& row = document.at("results").at(0);
+      EXPECT_EQ(row.at("size"), size);
+      EXPECT_EQ(row.at("count"), count);
+      EXPECT_EQ(row.at("root"), root);
+      EXPECT_FLOAT_EQ(
+          row.at("in_place").at("busbw"),
+          row.at("in_place").at("algbw").get<double>() * bus_factor);
     }
   }
 }
@@ -168,8 +195,9 @@ TEST(Bench, BadFlagsNameTheCauseAndTheRemedy) {
       {"-f 1.5", "--stepfactor is \"1.5\"; give a whole number from 1"},
       {"-n 0", "--iters is \"0\"; give a whole number from 1"},
       {"-a 4", "--average is \"4\"; give a whole number from 0 to 3"},
-      {"-d half", "\"half\"; this version takes float|int32|all"},
-      {"-o max", "\"max\"; this version takes sum|all"},
+      {"-d fp8", "\"fp8\"; give float|int32|double|half|"},
+      {"-o xor", "\"xor\"; give sum|prod|max|min|avg|all"},
+      {"--collective all", "\"all\"; give all_reduce|broadcast|"},
       {"-g 8", "--ngpus is \"8\"; give 1, because"},
       {"--fast", "--fast; see --help"},
   };

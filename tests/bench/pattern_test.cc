@@ -14,6 +14,7 @@
 namespace switchml::bench {
 namespace {
 
+using Element = uint32_t;
 using Tensor = std::vector<Element>;
 
 constexpr size_t kCount = 1000;
@@ -21,9 +22,18 @@ constexpr size_t kCount = 1000;
 float AsFloat(Element bits) { return std::bit_cast<float>(bits); }
 Element AsBits(float value) { return std::bit_cast<Element>(value); }
 
+std::span<uint8_t> BytesOf(Tensor& tensor) {
+  return {reinterpret_cast<uint8_t*>(tensor.data()),
+          tensor.size() * sizeof(Element)};
+}
+
+size_t Wrong(const Pattern& pattern, Tensor result) {
+  return pattern.CountWrong(BytesOf(result));
+}
+
 Tensor InputOf(const Pattern& pattern, int rank, size_t count = kCount) {
   Tensor input(count);
-  pattern.Fill(rank, input);
+  pattern.Fill(rank, BytesOf(input));
   return input;
 }
 
@@ -63,13 +73,13 @@ Tensor SumOffBy(const Pattern& pattern, double share) {
 std::vector<Pattern> EveryKind(int ranks) {
   return {{.dtype = DType::kInt32, .ranks = ranks},
           {.dtype = DType::kFloat32, .ranks = ranks},
-          {.dtype = DType::kFloat32, .ranks = ranks, .allow_fixed32 = true}};
+          {.dtype = DType::kFloat32, .ranks = ranks, .fixed_bits = 32}};
 }
 
 TEST(BenchPattern, TheSumInRankOrderIsRight) {
   for (const int ranks : {1, 2, 3, 256}) {
     for (const Pattern& pattern : EveryKind(ranks)) {
-      EXPECT_EQ(pattern.CountWrong(SumOf(pattern, AllRanks(pattern))), 0);
+      EXPECT_EQ(Wrong(pattern, SumOf(pattern, AllRanks(pattern))), 0);
     }
   }
 }
@@ -78,15 +88,15 @@ TEST(BenchPattern, ALostOrDoubledRankMakesEveryElementWrong) {
   for (const Pattern& pattern : EveryKind(256)) {
     std::vector<int> ranks = AllRanks(pattern);
     ranks.push_back(0);
-    EXPECT_EQ(pattern.CountWrong(SumOf(pattern, ranks)), kCount);
+    EXPECT_EQ(Wrong(pattern, SumOf(pattern, ranks)), kCount);
     ranks.resize(pattern.ranks - 1);
-    EXPECT_EQ(pattern.CountWrong(SumOf(pattern, ranks)), kCount);
+    EXPECT_EQ(Wrong(pattern, SumOf(pattern, ranks)), kCount);
   }
 }
 
 TEST(BenchPattern, OneRankInPlaceOfAnotherIsWrong) {
   for (const Pattern& pattern : EveryKind(3)) {
-    EXPECT_EQ(pattern.CountWrong(SumOf(pattern, {0, 1, 1})), kCount);
+    EXPECT_EQ(Wrong(pattern, SumOf(pattern, {0, 1, 1})), kCount);
   }
 }
 
@@ -94,7 +104,7 @@ TEST(BenchPattern, AnotherSeedsSumIsWrong) {
   for (Pattern pattern : EveryKind(3)) {
     const Tensor stale = SumOf(pattern, AllRanks(pattern));
     ++pattern.seed;
-    EXPECT_EQ(pattern.CountWrong(stale), kCount);
+    EXPECT_EQ(Wrong(pattern, stale), kCount);
   }
 }
 
@@ -102,10 +112,23 @@ TEST(BenchPattern, SwappedChunksAreWrongFarIntoATensor) {
   constexpr size_t kChunk = 256;
   for (const Pattern& pattern : EveryKind(2)) {
     Tensor sum = SumOf(pattern, AllRanks(pattern), 2 * kPeriod + kCount);
-    EXPECT_EQ(pattern.CountWrong(sum), 0);
+    EXPECT_EQ(Wrong(pattern, sum), 0);
     std::swap_ranges(sum.end() - kChunk, sum.end(),
                      sum.end() - kChunk - kChunk * kChunk);
-    EXPECT_EQ(pattern.CountWrong(sum), 2 * kChunk);
+    EXPECT_EQ(Wrong(pattern, sum), 2 * kChunk);
+  }
+}
+
+TEST(BenchPattern, AnotherRanksPartIsWrong) {
+  for (const Pattern& pattern : EveryKind(2)) {
+    Tensor sum = SumOf(pattern, AllRanks(pattern), kPeriod + kCount);
+    const auto part = BytesOf(sum).last(2 * kCount * sizeof(Element));
+    EXPECT_EQ(pattern.CountWrong(part, kPeriod - kCount), 0);
+    EXPECT_EQ(pattern.CountWrong(part, 0), 2 * kCount);
+
+    Tensor input = InputOf(pattern, 1);
+    EXPECT_EQ(pattern.CountMiscopied(1, BytesOf(input)), 0);
+    EXPECT_EQ(pattern.CountMiscopied(0, BytesOf(input)), kCount);
   }
 }
 
@@ -113,20 +136,20 @@ TEST(BenchPattern, NanIsWrong) {
   for (const Pattern& pattern : EveryKind(2)) {
     Tensor sum = SumOf(pattern, AllRanks(pattern));
     sum.back() = AsBits(std::numeric_limits<float>::quiet_NaN());
-    EXPECT_EQ(pattern.CountWrong(sum), 1);
+    EXPECT_EQ(Wrong(pattern, sum), 1);
   }
 }
 
 TEST(BenchPattern, ExactAllowsNoOtherOrderOfAddition) {
   const Pattern pattern = {.ranks = 4};
-  EXPECT_GT(pattern.CountWrong(SumOf(pattern, {3, 2, 1, 0})), 0);
+  EXPECT_GT(Wrong(pattern, SumOf(pattern, {3, 2, 1, 0})), 0);
 }
 
 TEST(BenchPattern, Fixed32MayUseItsWholeBoundAndNoMore) {
-  const Pattern pattern = {.ranks = 256, .allow_fixed32 = true};
-  EXPECT_EQ(pattern.CountWrong(SumOffBy(pattern, 1)), 0);
-  EXPECT_EQ(pattern.CountWrong(SumOffBy(pattern, -1)), 0);
-  EXPECT_EQ(pattern.CountWrong(SumOffBy(pattern, 2)), kCount);
+  const Pattern pattern = {.ranks = 256, .fixed_bits = 32};
+  EXPECT_EQ(Wrong(pattern, SumOffBy(pattern, 1)), 0);
+  EXPECT_EQ(Wrong(pattern, SumOffBy(pattern, -1)), 0);
+  EXPECT_EQ(Wrong(pattern, SumOffBy(pattern, 2)), kCount);
 }
 
 }  // namespace

@@ -3,4 +3,4 @@ target_compile_definitions(switchml_test_support PRIVATE
                            SWITCHML_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 switchml_library(switchml_test_elements SOURCES elements.cc elements.h
-                 PUBLIC switchml_public_headers)
+                 PUBLIC switchml_reference)

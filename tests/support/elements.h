@@ -1,5 +1,4 @@
-// Elements of any type, and what reducing them should give, worked out plainly
-// and with none of the library's code.
+// Random elements of any type, and checks of what reducing them gave.
 
 #ifndef SWITCHML_TESTS_SUPPORT_ELEMENTS_H_
 #define SWITCHML_TESTS_SUPPORT_ELEMENTS_H_
@@ -10,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "switchml/types.h"
+#include "bench/reference.h"
 
 namespace switchml::testing {
 
@@ -21,13 +20,11 @@ inline constexpr std::array kEveryOp = {ReduceOp::kSum, ReduceOp::kAvg,
                                         ReduceOp::kMin, ReduceOp::kMax,
                                         ReduceOp::kProd};
 
-using Elements = std::vector<uint8_t>;
-
-size_t SizeOf(DType dtype);
-
-// For the four float types. Appending rounds to nearest, ties to even.
-double FloatAt(DType dtype, const Elements& elements, size_t index);
-void AppendFloat(DType dtype, double value, Elements& elements);
+using reference::AppendFloat;
+using reference::Elements;
+using reference::FloatAt;
+using reference::Reduced;
+using reference::SizeOf;
 
 // What floats look like. Integers always span their range, ends included.
 enum class Values { kOrdinary, kDenormal, kHuge, kTopBinade, kAnything };
@@ -35,8 +32,6 @@ inline constexpr int kKindsOfValues = 5;
 
 Elements RandomElements(DType dtype, Values values, size_t count,
                         uint64_t seed);
-
-Elements Reduced(DType dtype, ReduceOp op, const std::vector<Elements>& inputs);
 
 // Each returns the first fault, or nothing. One NaN is as good as another.
 std::string Difference(DType dtype, const Elements& got,

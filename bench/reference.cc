@@ -1,0 +1,138 @@
+#include "bench/reference.h"
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+namespace switchml::reference {
+namespace {
+
+int64_t IntegerAt(DType dtype, const Elements& elements, size_t index) {
+  const uint64_t bits = BitsAt(dtype, elements, index);
+  if (dtype == DType::kInt8) return static_cast<int8_t>(bits);
+  if (dtype == DType::kInt32) return static_cast<int32_t>(bits);
+  return static_cast<int64_t>(bits);
+}
+
+uint64_t ReduceIntegers(ReduceOp op, const std::vector<int64_t>& terms) {
+  if (op == ReduceOp::kMin) return std::ranges::min(terms);
+  if (op == ReduceOp::kMax) return std::ranges::max(terms);
+  __int128 sum = 0;
+  uint64_t product = 1;
+  for (const int64_t term : terms) {
+    sum += term;
+    product *= term;
+  }
+  if (op == ReduceOp::kAvg) sum /= std::ssize(terms);
+  return op == ReduceOp::kProd ? product : static_cast<uint64_t>(sum);
+}
+
+template <typename T>
+T InOrder(ReduceOp op, const std::vector<double>& terms) {
+  auto result = static_cast<T>(terms[0]);
+  for (size_t i = 1; i < terms.size(); ++i) {
+    const auto term = static_cast<T>(terms[i]);
+    result = op == ReduceOp::kProd ? result * term : result + term;
+  }
+  return op == ReduceOp::kAvg ? result / static_cast<T>(terms.size()) : result;
+}
+
+double ReduceFloats(DType dtype, ReduceOp op, std::vector<double> terms) {
+  if (op == ReduceOp::kMin || op == ReduceOp::kMax) {
+    if (std::ranges::any_of(terms, [](double x) { return std::isnan(x); })) {
+      return NAN;
+    }
+    const auto less = [](double a, double b) {
+      return a < b || (a == b && std::signbit(a) && !std::signbit(b));
+    };
+    return op == ReduceOp::kMin ? std::ranges::min(terms, less)
+                                : std::ranges::max(terms, less);
+  }
+  const bool in_double = dtype == DType::kFloat64 ||
+                         (op == ReduceOp::kAvg && dtype != DType::kFloat16);
+  if (!in_double) return InOrder<float>(op, terms);
+  const auto result = InOrder<double>(op, terms);
+  if (op != ReduceOp::kAvg || std::isfinite(result)) return result;
+  for (double& term : terms) term = std::ldexp(term, -20);
+  return std::ldexp(InOrder<double>(op, terms), 20);
+}
+
+}  // namespace
+
+bool IsFloat(DType dtype) { return dtype <= DType::kBFloat16; }
+
+Format FormatOf(DType dtype) {
+  constexpr std::array<Format, 4> kFormats = {
+      {{8, 23}, {11, 52}, {5, 10}, {8, 7}}};
+  return kFormats.at(static_cast<size_t>(dtype));
+}
+
+uint64_t BitsAt(DType dtype, std::span<const uint8_t> elements, size_t index) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &elements[index * SizeOf(dtype)], SizeOf(dtype));
+  return bits;
+}
+
+void AppendBits(DType dtype, uint64_t bits, Elements& elements) {
+  const size_t end = elements.size();
+  elements.resize(end + SizeOf(dtype));
+  std::memcpy(&elements[end], &bits, SizeOf(dtype));
+}
+
+size_t SizeOf(DType dtype) {
+  constexpr std::array<size_t, 8> kSizes = {4, 8, 2, 2, 1, 1, 4, 8};
+  return kSizes.at(static_cast<size_t>(dtype));
+}
+
+double FloatAt(DType dtype, std::span<const uint8_t> elements, size_t index) {
+  const uint64_t bits = BitsAt(dtype, elements, index);
+  if (dtype == DType::kFloat32)
+    return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  const Format format = FormatOf(dtype);
+  const uint64_t exponent = bits / format.one() & format.top();
+  const uint64_t fraction = bits % format.one();
+  double magnitude = fraction == 0 ? INFINITY : NAN;
+  if (exponent != format.top()) {
+    magnitude = std::ldexp(
+        static_cast<double>(fraction + (exponent > 0 ? format.one() : 0)),
+        std::max<int>(exponent, 1) - format.bias() - format.fraction_bits);
+  }
+  return (bits & format.sign()) != 0 ? -magnitude : magnitude;
+}
+
+void AppendFloat(DType dtype, double value, Elements& elements) {
+  const Format format = FormatOf(dtype);
+  const uint64_t infinity = format.top() * format.one();
+  uint64_t bits = std::isnan(value) ? infinity + format.one() / 2 : infinity;
+  if (std::isfinite(value) && std::ilogb(value) <= format.bias()) {
+    const int spacing = format.Spacing(value);
+    const auto units = static_cast<uint64_t>(
+        std::nearbyint(std::ldexp(std::fabs(value), -spacing)));
+    bits = (spacing - format.Spacing(0)) * format.one() + units;
+  }
+  AppendBits(dtype, bits | (std::signbit(value) ? format.sign() : 0), elements);
+}
+
+Elements Reduced(DType dtype, ReduceOp op,
+                 const std::vector<Elements>& inputs) {
+  Elements result;
+  std::vector<double> floats(inputs.size());
+  std::vector<int64_t> integers(inputs.size());
+  for (size_t i = 0; i < inputs[0].size() / SizeOf(dtype); ++i) {
+    for (size_t rank = 0; rank < inputs.size(); ++rank) {
+      if (IsFloat(dtype)) {
+        floats[rank] = FloatAt(dtype, inputs[rank], i);
+      } else {
+        integers[rank] = IntegerAt(dtype, inputs[rank], i);
+      }
+    }
+    if (IsFloat(dtype)) {
+      AppendFloat(dtype, ReduceFloats(dtype, op, floats), result);
+    } else {
+      AppendBits(dtype, ReduceIntegers(op, integers), result);
+    }
+  }
+  return result;
+}
+
+}  // namespace switchml::reference
