@@ -12,8 +12,11 @@
 #include <span>
 #include <vector>
 
+#include "lib/codec/elements.h"
+#include "lib/codec/fixed_point.h"
 #include "lib/codec/float_mode.h"
 #include "lib/codec/kernels.h"
+#include "lib/codec/reduce.h"
 
 namespace switchml::codec {
 namespace {
@@ -117,6 +120,39 @@ BENCHMARK_CAPTURE(Time, SumFloat32, SumFloat32)->Apply(ManyInputs);
 
 BENCHMARK_CAPTURE(Time, SumBigEndianInt32, SumBigEndianInt32)
     ->Apply(ManyInputs);
+
+// Types and reductions are numbered as in switchml/types.h.
+void ReduceAnyType(benchmark::State& state) {
+  const auto dtype = static_cast<DType>(state.range(2));
+  const auto op = static_cast<ReduceOp>(state.range(3));
+  Time(state, [=](Inputs in, size_t count, void* out) {
+    Reduce(dtype, op, in, count * sizeof(float) / BytesOf(dtype), out);
+  });
+}
+BENCHMARK(ReduceAnyType)
+    ->ArgNames({"count", "inputs", "type", "op"})
+    ->ArgsProduct({{362},
+                   {kRanks},
+                   benchmark::CreateDenseRange(0, kTypeCount - 1, 1),
+                   benchmark::CreateDenseRange(0, kOpCount - 1, 1)});
+
+// All that a rank does to a packet's elements.
+void ThroughFixedPoint(benchmark::State& state) {
+  const FixedPoint format = {static_cast<DType>(state.range(2)),
+                             static_cast<int>(state.range(3)), kRanks};
+  const uint16_t exponent =
+      format.bits == 16 ? Fixed16::ExponentOf(0x3f800000) : kExponent;
+  std::vector<uint8_t> lanes(format.Bytes(2 * state.range(0)));
+  Time(state, [&](Inputs in, size_t count, void* out) {
+    const size_t elements = count * sizeof(float) / BytesOf(format.dtype);
+    benchmark::DoNotOptimize(format.Exponent(in[0], elements));
+    format.Quantize(in[0], elements, exponent, lanes.data());
+    format.Dequantize(lanes.data(), elements, exponent, out);
+  });
+}
+BENCHMARK(ThroughFixedPoint)
+    ->ArgNames({"count", "inputs", "type", "bits"})
+    ->ArgsProduct({{724}, {1}, {0, 2, 3}, {32, 16}});
 
 void HoldDefaultFloatMode(benchmark::State& state) {
   for ([[maybe_unused]] auto iteration : state) {

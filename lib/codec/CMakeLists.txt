@@ -4,6 +4,7 @@ switchml_library(switchml_codec
     elements.h
     fixed_point.cc fixed_point.h
     float_mode.cc float_mode.h
+    halves-inl.h
     kernels.cc kernels.h
     reduce.cc reduce.h
     simd_targets.h

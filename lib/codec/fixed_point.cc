@@ -20,6 +20,8 @@
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 
+#include "lib/codec/halves-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace switchml::codec::HWY_NAMESPACE {
 namespace {
@@ -48,14 +50,6 @@ uint32_t LargestMagnitude(DType dtype, const void* elements, size_t count) {
                                      : BFloat16{bits}.Widen());
 }
 
-template <class Half>
-const void* Widen(const void* halves, size_t count, float* floats) {
-  for (size_t i = 0; i < count; ++i) {
-    floats[i] = Half{LoadAt<uint16_t>(halves, i)}.Widen();
-  }
-  return floats;
-}
-
 void Quantize16(const void* floats, size_t count, Fixed16 format, void* lanes) {
   for (size_t i = 0; i < count / 2; ++i) {
     StoreAt(lanes, i,
@@ -74,12 +68,15 @@ void QuantizeAny(const FixedPoint& format, const void* elements, size_t count,
   std::array<float, kBlockElements> block;
   for (size_t first = 0; first < count; first += kBlockElements) {
     const size_t size = std::min(kBlockElements, count - first);
-    const void* floats =
+    const uint8_t* const from =
         static_cast<const uint8_t*>(elements) + first * BytesOf(format.dtype);
+    const void* floats = block.data();
     if (format.dtype == DType::kFloat16) {
-      floats = Widen<Float16>(floats, size, block.data());
+      WidenHalves<Float16>(from, size, block.data());
     } else if (format.dtype == DType::kBFloat16) {
-      floats = Widen<BFloat16>(floats, size, block.data());
+      WidenHalves<BFloat16>(from, size, block.data());
+    } else {
+      floats = from;
     }
     void* const to = static_cast<uint8_t*>(lanes) + format.Bytes(first);
     if (format.bits == 16) {
@@ -90,31 +87,33 @@ void QuantizeAny(const FixedPoint& format, const void* elements, size_t count,
   }
 }
 
-// Turns sums of lanes into the values that they stand for.
-struct Scale {
-  // Where the lanes' own rounding may have carried a finite sum past `max`,
-  // this gives `max`, so that Inf comes only of a sum that surely overflows.
-  double operator()(int32_t sum, double max) const {
-    const double value = sum * step;
-    const bool spared = std::fabs(value) - slack <= max;
-    return (std::fabs(value) > max) & spared ? std::copysign(max, value)
-                                             : value;
-  }
-
-  double step;
-  double slack;
-};
-
-template <class Half>
-void StoreHalves(const int32_t* sums, size_t count, Scale scale, void* out) {
+// Turns sums of lanes into the floats that they stand for, rounded to nearest
+// or, if they are to be rounded again, to odd.
+template <bool kToOdd>
+void Rescale(const int32_t* sums, size_t count, double step, void* floats) {
   for (size_t i = 0; i < count; ++i) {
-    StoreAt(out, i, Half::From(RoundToOdd(scale(sums[i], Half::kMax))).bits);
+    const double value = sums[i] * step;
+    StoreAt(floats, i, kToOdd ? RoundToOdd(value) : static_cast<float>(value));
   }
 }
 
-void StoreFloats(const int32_t* sums, size_t count, Scale scale, void* out) {
+// The same where a sum of 16 bits times a power of two is exact as a float32.
+void RescaleExactly(const int32_t* sums, size_t count, PowerOfTwo step,
+                    void* floats) {
   for (size_t i = 0; i < count; ++i) {
-    StoreAt(out, i, static_cast<float>(scale(sums[i], FLT_MAX)));
+    StoreAt(floats, i, step.Times(static_cast<float>(sums[i])));
+  }
+}
+
+// Where the lanes' own rounding may have carried a finite sum past `max`, this
+// gives `max`, so that Inf comes only of a sum that surely overflows.
+void SpareFiniteSums(const int32_t* sums, size_t count, double step, int ranks,
+                     float max, void* floats) {
+  for (size_t i = 0; i < count; ++i) {
+    const double magnitude = std::fabs(sums[i] * step);
+    if (magnitude > max && magnitude - step * ranks / 2 <= max) {
+      StoreAt(floats, i, sums[i] < 0 ? -max : max);
+    }
   }
 }
 
@@ -125,8 +124,14 @@ void DequantizeAny(const FixedPoint& format, const void* lanes, size_t count,
                           : Fixed32(exponent, format.ranks).shift();
   const double step =
       std::ldexp(1.0, -shift) / (format.average ? format.ranks : 1);
-  const Scale scale = {step, step * format.ranks / 2};
+  const bool exact =
+      pairs && shift <= kExponentBias &&
+      (!format.average || std::has_single_bit<uint32_t>(format.ranks));
+  const float max = format.dtype == DType::kFloat16    ? Float16::kMax
+                    : format.dtype == DType::kBFloat16 ? BFloat16::kMax
+                                                       : FLT_MAX;
 
+  std::array<float, kBlockElements> block;
   std::array<uint32_t, kBlockElements / 2> packed;
   std::array<int32_t, kBlockElements> sums;
   for (size_t first = 0; first < count; first += kBlockElements) {
@@ -142,14 +147,24 @@ void DequantizeAny(const FixedPoint& format, const void* lanes, size_t count,
     } else {
       codec::SwapBytes32(from, size, sums.data());
     }
-    void* const to =
+    uint8_t* const to =
         static_cast<uint8_t*>(elements) + first * BytesOf(format.dtype);
-    if (format.dtype == DType::kFloat16) {
-      StoreHalves<Float16>(sums.data(), size, scale, to);
-    } else if (format.dtype == DType::kBFloat16) {
-      StoreHalves<BFloat16>(sums.data(), size, scale, to);
+    void* floats = block.data();
+    if (format.dtype == DType::kFloat32) floats = to;
+    if (exact) {
+      RescaleExactly(sums.data(), size, PowerOfTwo(std::ilogb(step)), floats);
+    } else if (format.dtype == DType::kFloat32) {
+      Rescale<false>(sums.data(), size, step, floats);
     } else {
-      StoreFloats(sums.data(), size, scale, to);
+      Rescale<true>(sums.data(), size, step, floats);
+    }
+    if (HWY_UNLIKELY(step * (pairs ? 0x1p15 : 0x1p31) > max)) {
+      SpareFiniteSums(sums.data(), size, step, format.ranks, max, floats);
+    }
+    if (format.dtype == DType::kFloat16) {
+      NarrowFloats<Float16>(block.data(), size, to);
+    } else if (format.dtype == DType::kBFloat16) {
+      NarrowFloats<BFloat16>(block.data(), size, to);
     }
   }
 }

@@ -22,13 +22,15 @@
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 
+#include "lib/codec/halves-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace switchml::codec::HWY_NAMESPACE {
 namespace {
 
 using Inputs = std::span<const uint8_t* const>;
 
-constexpr size_t kBlockElements = 256;  // Their accumulators stay in L1.
+constexpr size_t kBlockElements = 768;  // Their accumulators stay in L1.
 
 template <typename T>
 constexpr bool kIsHalf = std::is_class_v<T>;
@@ -123,6 +125,17 @@ struct FloatExtreme : IntegerExtreme<Bits, kMax> {
   }
 };
 
+// Inlined, GCC would merge two of these loops and vectorise neither.
+template <class Reduction>
+HWY_NOINLINE void Accumulate(const uint8_t* HWY_RESTRICT input, size_t count,
+                             typename Reduction::Wide* HWY_RESTRICT block) {
+  for (size_t i = 0; i < count; ++i) {
+    block[i] = Reduction::Combine(
+        block[i],
+        Reduction::Widen(LoadAt<typename Reduction::Stored>(input, i)));
+  }
+}
+
 template <class Reduction>
 void Fold(Inputs inputs, size_t count, void* out) {
   using Stored = typename Reduction::Stored;
@@ -135,14 +148,33 @@ void Fold(Inputs inputs, size_t count, void* out) {
       block[i] = Reduction::Widen(LoadAt<Stored>(start, first + i));
     }
     for (const uint8_t* const input : inputs.subspan(1)) {
-      for (size_t i = 0; i < size; ++i) {
-        block[i] = Reduction::Combine(
-            block[i], Reduction::Widen(LoadAt<Stored>(input, first + i)));
-      }
+      Accumulate<Reduction>(input + first * sizeof(Stored), size, block.data());
     }
     for (size_t i = 0; i < size; ++i) {
       StoreAt<Stored>(out, first + i, Reduction::Narrow(block[i], ranks));
     }
+  }
+}
+
+// The same for float16, through a reduction of float32.
+template <class Reduction>
+void FoldFloat16(Inputs inputs, size_t count, void* out) {
+  const int ranks = static_cast<int>(inputs.size());
+  std::array<float, kBlockElements> block;
+  std::array<float, kBlockElements> terms;
+  for (size_t first = 0; first < count; first += kBlockElements) {
+    const size_t size = std::min(kBlockElements, count - first);
+    const size_t offset = first * sizeof(Float16);
+    WidenHalves<Float16>(inputs.front() + offset, size, block.data());
+    for (const uint8_t* const input : inputs.subspan(1)) {
+      WidenHalves<Float16>(input + offset, size, terms.data());
+      Accumulate<Reduction>(reinterpret_cast<uint8_t*>(terms.data()), size,
+                            block.data());
+    }
+    for (size_t i = 0; i < size; ++i)
+      block[i] = Reduction::Narrow(block[i], ranks);
+    NarrowFloats<Float16>(block.data(), size,
+                          static_cast<uint8_t*>(out) + offset);
   }
 }
 
@@ -196,8 +228,11 @@ constexpr std::array<Functions, kTypeCount> kFunctions = {
     OfFloats<float, float, int32_t, 0x7f800000>(
         Fold<FloatAverage<float, double>>),
     OfFloats<double, double, int64_t, 0x7ff0000000000000>(AverageFloat64),
-    OfFloats<Float16, float, int16_t, 0x7c00>(
-        Fold<FloatAverage<Float16, float>>),
+    {FoldFloat16<Sum<FloatArithmetic<float, float>>>,
+     FoldFloat16<FloatAverage<float, float>>,
+     Fold<FloatExtreme<int16_t, 0x7c00, false>>,
+     Fold<FloatExtreme<int16_t, 0x7c00, true>>,
+     FoldFloat16<Product<FloatArithmetic<float, float>>>},
     OfFloats<BFloat16, float, int16_t, 0x7f80>(
         Fold<FloatAverage<BFloat16, double>>),
     kOfIntegers<int8_t>,
