@@ -29,4 +29,5 @@ switchml_fuzzer(text_fuzzer
   BORROW bench/flags.cc bench/flags.h
          launcher/failure.h launcher/flags.cc launcher/flags.h
          lib/api/settings.cc lib/api/settings.h
-  LINK switchml::switchml switchml_bench_pattern switchml_control CLI11::CLI11)
+  LINK switchml::switchml switchml_bench_pattern switchml_control
+       switchml_original_model CLI11::CLI11)

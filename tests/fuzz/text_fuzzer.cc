@@ -12,6 +12,7 @@
 #include <iostream>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -20,6 +21,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "bench/flags.h"
+#include "bench/original/model.h"
+#include "integrations/original/config_file.h"
+#include "integrations/original/config_keys.h"
 #include "launcher/failure.h"
 #include "launcher/flags.h"
 #include "lib/api/settings.h"
@@ -185,6 +189,50 @@ void FuzzLauncherFlags(const std::string& text) {
   FUZZ_CHECK(std::equal(command.rbegin(), command.rend(), words.rbegin()));
 }
 
+// A file's refusal also names the file, and stays short whatever is in it.
+void CheckFileRefusal(const absl::Status& status) {
+  const std::string message = MessageOf(status);
+  CheckRefusal(message);
+  FUZZ_CHECK(message.starts_with("file:") && message.size() < 1000);
+}
+
+void FuzzConfig(const std::string& text) {
+  absl::StatusOr<Config> config = original::ParseConfig("file", text);
+  if (!config.ok()) return CheckFileRefusal(config.status());
+  // What is printed reads back. Only free text may change, by being escaped.
+  const std::string printed = original::FormatConfig(*config);
+  absl::StatusOr<Config> again = original::ParseConfig("file", printed);
+  FUZZ_CHECK(again.ok());
+  const std::vector<original::Key> keys = original::KeysOf(*config);
+  const std::vector<original::Key> keys_again = original::KeysOf(*again);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const bool free_text = keys[i].section != "general" &&
+                           std::holds_alternative<std::string*>(keys[i].field);
+    FUZZ_CHECK(free_text || keys[i].Get() == keys_again[i].Get());
+  }
+
+  const absl::Status status = original::Normalize(*config);
+  if (!status.ok()) return CheckRefusal(MessageOf(status));
+  FUZZ_CHECK(config->general_.rank < config->general_.num_workers);
+  const std::string rounded = original::FormatConfig(*config);
+  FUZZ_CHECK(original::Normalize(*config).ok());
+  FUZZ_CHECK(original::FormatConfig(*config) == rounded);
+}
+
+void FuzzModel(const std::string& text) {
+  const auto layers = original::ParseModel("file", text);
+  if (!layers.ok()) return CheckFileRefusal(layers.status());
+  std::string clean = "layer,numel,forward,backward\n";
+  uint64_t numel = 0;
+  for (const original::Layer& layer : *layers) {
+    numel += layer.numel;
+    FUZZ_CHECK(numel <= original::kMaxModelNumber);
+    absl::StrAppend(&clean, "0,", layer.numel, ",", layer.forward.count(), ",",
+                    layer.backward.count(), "\n");
+  }
+  FUZZ_CHECK(original::ParseModel("file", clean) == layers);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -212,6 +260,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       break;
     case 'r':
       FuzzLauncherFlags(text);
+      break;
+    case 'i':
+      FuzzConfig(text);
+      break;
+    case 'm':
+      FuzzModel(text);
       break;
     default:
       break;

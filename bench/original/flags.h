@@ -1,0 +1,45 @@
+// The command lines of allreduce_benchmark and dnn_benchmark.
+
+#ifndef SWITCHML_BENCH_ORIGINAL_FLAGS_H_
+#define SWITCHML_BENCH_ORIGINAL_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "switchml/context.h"
+
+namespace switchml::original {
+
+struct DataFlags {
+  bool verify = false;
+  double err = 1;  // In percent.
+  bool random = false;
+  uint32_t seed = 0;  // Zero asks for one from the clock.
+};
+
+struct AllReduceFlags {
+  uint64_t tensor_numel = 268435456;
+  DataType tensor_type = INT32;
+  uint32_t num_jobs = 10;
+  uint32_t num_warmup_jobs = 5;
+  bool inplace = true;
+  uint32_t sync_every = 1;  // Zero means only at the end.
+  bool dump_stats = false;
+  DataFlags data;
+};
+
+struct DnnFlags {
+  std::string model_path;
+  uint32_t num_iters = 10;
+  uint32_t num_warmup_iters = 5;
+  DataFlags data;
+};
+
+// Each returns nothing after printing the help, and throws UsageError.
+std::optional<AllReduceFlags> ParseAllReduceFlags(int argc, char** argv);
+std::optional<DnnFlags> ParseDnnFlags(int argc, char** argv);
+
+}  // namespace switchml::original
+
+#endif  // SWITCHML_BENCH_ORIGINAL_FLAGS_H_

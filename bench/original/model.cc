@@ -1,0 +1,167 @@
+#include "bench/original/model.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "integrations/original/text_file.h"
+#include "lib/support/status.h"
+#include "lib/support/text.h"
+
+namespace switchml::original {
+namespace {
+
+using Cells = std::vector<absl::string_view>;
+
+constexpr std::array kColumns = {"layer index", "numel", "forward ns",
+                                 "backward ns"};
+// A heading with one of these words is surely that column's.
+constexpr std::array kColumnWords = {"index", "numel", "forward", "backward"};
+constexpr char kColumnsRemedy[] =
+    "give four columns: layer index, numel, forward ns, backward ns";
+
+absl::string_view BareCell(absl::string_view cell) {
+  cell = absl::StripAsciiWhitespace(cell);
+  if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"') {
+    cell = absl::StripAsciiWhitespace(cell.substr(1, cell.size() - 2));
+  }
+  return cell;
+}
+
+// Spreadsheets use a semicolon where the comma belongs to numbers, and pad rows
+// with empty cells, which this drops from both ends.
+Cells SplitCells(absl::string_view line) {
+  char separator = ',';
+  for (const char other : {';', '\t'}) {
+    if (std::ranges::count(line, other) + 1 >= std::ssize(kColumns)) {
+      separator = other;
+    }
+  }
+  Cells cells;
+  bool quoted = false;
+  size_t start = 0;
+  for (size_t at = 0; at <= line.size(); ++at) {
+    if (at < line.size() && line[at] == '"') quoted = !quoted;
+    if (at < line.size() && (quoted || line[at] != separator)) continue;
+    const absl::string_view cell = BareCell(line.substr(start, at - start));
+    if (!cell.empty() || !cells.empty()) cells.push_back(cell);
+    start = at + 1;
+  }
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
+// Also takes 82000.0 and 8.2e4, as scripts write them, but not 82.000, which is
+// 82 to some and 82000 to others.
+absl::StatusOr<uint64_t> ParseCell(const char* column, absl::string_view cell) {
+  const size_t point = cell.rfind('.');
+  const bool grouped = point <= 3 && cell.substr(point) == ".000";
+  double value = 0;
+  if (grouped || !absl::SimpleAtod(cell, &value) ||
+      !(value >= 0 && value <= kMaxModelNumber) || value != std::floor(value)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        column, " is ", Excerpt(cell), "; use a whole number from 0 to ",
+        kMaxModelNumber, ", with no unit and no mark between thousands"));
+  }
+  return static_cast<uint64_t>(value);
+}
+
+// Whether the row is a layer's, if perhaps a faulty one, and no title or
+// header.
+bool HasFigures(const Cells& cells) {
+  const auto is_figure = [](absl::string_view cell) {
+    double value = 0;
+    return absl::SimpleAtod(cell, &value);
+  };
+  return is_figure(cells.front()) ||
+         std::ranges::count_if(cells, is_figure) > 1;
+}
+
+// Names are ignored, but columns that are plainly out of order would be
+// misread.
+absl::Status CheckHeader(const Cells& cells) {
+  if (cells.size() != kColumns.size()) return absl::OkStatus();
+  for (size_t column = 0; column < cells.size(); ++column) {
+    const std::string name = absl::AsciiStrToLower(cells[column]);
+    const auto is_named = [&](const char* word) {
+      return absl::StrContains(name, word);
+    };
+    if (!is_named(kColumnWords[column]) &&
+        std::ranges::any_of(kColumnWords, is_named)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("column ", column + 1, " is ", Excerpt(cells[column]),
+                       ", out of order; ", kColumnsRemedy));
+    }
+  }
+  return absl::OkStatus();
+}
+
+class ModelReader {
+ public:
+  absl::Status Read(absl::string_view line) {
+    // A comment, or a header as NumPy writes it.
+    if (line.front() == '#') return absl::OkStatus();
+    const Cells cells = SplitCells(line);
+    if (cells.empty()) return absl::OkStatus();
+    if (!headed_ && layers_.empty()) {
+      // pandas numbers the columns that have no names.
+      const bool numbered = cells == Cells{"0", "1", "2", "3"};
+      if (numbered || !HasFigures(cells)) {
+        headed_ = cells.size() == kColumns.size();
+        return CheckHeader(cells);
+      }
+    }
+    return ReadLayer(cells);
+  }
+
+  std::vector<Layer>& layers() { return layers_; }
+
+ private:
+  absl::Status ReadLayer(const Cells& cells) {
+    if (cells.size() != kColumns.size()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the row has ", cells.size(), " columns; ", kColumnsRemedy));
+    }
+    std::array<uint64_t, kColumns.size()> numbers = {};
+    for (size_t column = 0; column < numbers.size(); ++column) {
+      SWITCHML_ASSIGN_OR_RETURN(numbers[column],
+                                ParseCell(kColumns[column], cells[column]));
+    }
+    numel_ += numbers[1];
+    if (numel_ > kMaxModelNumber) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the layers so far have more than ", kMaxModelNumber,
+                       " elements; use a smaller model"));
+    }
+    layers_.push_back({numbers[1], std::chrono::nanoseconds(numbers[2]),
+                       std::chrono::nanoseconds(numbers[3])});
+    return absl::OkStatus();
+  }
+
+  bool headed_ = false;
+  std::vector<Layer> layers_;
+  uint64_t numel_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Layer>> ParseModel(const std::string& path,
+                                              std::string bytes) {
+  ModelReader reader;
+  SWITCHML_RETURN_IF_ERROR(ForEachLine(
+      path, std::move(bytes), [&](absl::string_view line, int /*number*/) {
+        return reader.Read(line);
+      }));
+  if (reader.layers().empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        Escaped(path), ": the file has no layers; ", kColumnsRemedy));
+  }
+  return std::move(reader.layers());
+}
+
+}  // namespace switchml::original

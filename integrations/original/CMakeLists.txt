@@ -1,0 +1,23 @@
+# Apart from the rest so that the benchmarks, tests and fuzzers can link it.
+switchml_library(switchml_original_files
+  SOURCES
+    config_file.cc config_file.h
+    config_keys.cc config_keys.h
+    text_file.cc text_file.h
+  PUBLIC switchml_public_headers switchml_support)
+
+# Part of libswitchml.so, so that an old program links nothing else.
+set(sources
+  backend.h
+  config.cc
+  context.cc
+  dummy_backend.cc
+  job_queue.cc job_queue.h
+  messages.cc messages.h
+  network_backend.cc
+  runtime.cc runtime.h
+  setup.cc setup.h)
+add_library(switchml_original OBJECT ${sources})
+switchml_expose_headers(switchml_original ${sources})
+target_link_libraries(switchml_original PRIVATE switchml_original_files)
+target_link_libraries(switchml PRIVATE switchml_original)

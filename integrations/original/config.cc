@@ -1,0 +1,37 @@
+// The public edge of Config.
+
+#include <cstdio>
+#include <string>
+#include <utility>
+
+#include "integrations/original/config_file.h"
+#include "integrations/original/config_keys.h"
+#include "integrations/original/messages.h"
+#include "lib/support/status.h"
+#include "switchml/context.h"
+
+namespace switchml {
+
+bool Config::LoadFromFile(std::string path) {
+  absl::StatusOr<original::ConfigFile> file = original::LoadConfig(
+      path.empty() ? original::ConfigPaths() : std::vector{std::move(path)},
+      original::AdviceLog());
+  if (absl::IsNotFound(file.status())) return false;
+  if (!file.ok()) {
+    throw Error(ErrorCode::kInvalidArgument, MessageOf(file.status()));
+  }
+  *this = std::move(file->config);
+  return true;
+}
+
+void Config::Validate() {
+  if (const absl::Status status = original::Normalize(*this); !status.ok()) {
+    throw Error(ErrorCode::kInvalidArgument, MessageOf(status));
+  }
+}
+
+void Config::PrintConfig() const {
+  std::fputs(original::FormatConfig(*this).c_str(), stderr);
+}
+
+}  // namespace switchml

@@ -1,0 +1,157 @@
+#include "integrations/original/config_file.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <map>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "integrations/original/config_keys.h"
+#include "integrations/original/text_file.h"
+#include "lib/support/status.h"
+#include "lib/support/text.h"
+
+namespace switchml::original {
+namespace {
+
+// As in most INI files, a semicolon opens a comment too, unless within a word.
+absl::string_view WithoutComment(absl::string_view line) {
+  size_t end = 0;
+  for (; end < line.size() && line[end] != '#'; ++end) {
+    if (line[end] == ';' && (end == 0 || absl::ascii_isspace(line[end - 1]))) {
+      break;
+    }
+  }
+  return absl::StripAsciiWhitespace(line.substr(0, end));
+}
+
+absl::string_view WithoutQuotes(absl::string_view value) {
+  value = absl::StripAsciiWhitespace(value);
+  const bool quoted = value.size() >= 2 && value.front() == value.back() &&
+                      (value.front() == '"' || value.front() == '\'');
+  return quoted ? value.substr(1, value.size() - 2) : value;
+}
+
+std::string FoldedName(absl::string_view name) {
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(name));
+}
+
+class ConfigReader {
+ public:
+  explicit ConfigReader(Config& config) : keys_(KeysOf(config)) {}
+
+  absl::Status Read(absl::string_view line, int number) {
+    line = WithoutComment(line);
+    if (line.empty()) return absl::OkStatus();
+    if (line.front() == '[' && line.back() == ']') {
+      return EnterSection(line.substr(1, line.size() - 2));
+    }
+    const size_t equals = line.find('=');
+    if (equals == absl::string_view::npos) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("cannot read ", Excerpt(line),
+                       "; write `key = value`, `[section]` or `# comment`"));
+    }
+    SWITCHML_ASSIGN_OR_RETURN(const Key* key,
+                              Find(FoldedName(line.substr(0, equals))));
+    if (const auto [first, fresh] = lines_.emplace(key, number); !fresh) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(key->name, " is already set on line ", first->second,
+                       "; remove one of the two"));
+    }
+    return key->Set(WithoutQuotes(line.substr(equals + 1)));
+  }
+
+ private:
+  absl::Status EnterSection(absl::string_view name) {
+    section_ = FoldedName(name);
+    if (std::ranges::count(keys_, section_, &Key::section) > 0) {
+      return absl::OkStatus();
+    }
+    return absl::InvalidArgumentError(absl::StrCat(
+        "unknown section ", Excerpt(name),
+        "; use [general], [backend.dummy], [backend.dpdk] or [backend.rdma]"));
+  }
+
+  // Above all sections, the original also reads `general.rank = 1`.
+  absl::StatusOr<const Key*> Find(const std::string& name) const {
+    const std::string full = section_.empty() ? name : section_ + "." + name;
+    std::vector<absl::string_view> known;
+    for (const Key& key : keys_) {
+      if (full == absl::StrCat(key.section, ".", key.name)) return &key;
+      if (key.section == section_) known.push_back(key.name);
+    }
+    if (const auto key = std::ranges::find(keys_, name, &Key::name);
+        key != keys_.end()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          name, " is not in its section; move it below [", key->section, "]"));
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown key ", Excerpt(name), "; ",
+                     known.empty() ? "remove it, or put it below its [section]"
+                                   : absl::StrCat("[", section_, "] has ",
+                                                  absl::StrJoin(known, ", "))));
+  }
+
+  const std::vector<Key> keys_;
+  std::map<const Key*, int> lines_;
+  std::string section_;
+};
+
+}  // namespace
+
+std::vector<std::string> ConfigPaths() {
+  std::array<char, HOST_NAME_MAX + 1> host = {};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return {"/etc/switchml.cfg", "./switchml.cfg",
+          absl::StrCat("./switchml-", host.data(), ".cfg")};
+}
+
+absl::StatusOr<ConfigFile> LoadConfig(const std::vector<std::string>& paths,
+                                      const Log& log) {
+  for (const std::string& path : paths) {
+    absl::StatusOr<std::string> bytes = ReadTextFile(path);
+    if (absl::IsNotFound(bytes.status())) continue;
+    if (absl::IsPermissionDenied(bytes.status())) {
+      log.Warn(MessageOf(bytes.status()));
+      continue;
+    }
+    SWITCHML_RETURN_IF_ERROR(bytes.status());
+    SWITCHML_ASSIGN_OR_RETURN(Config config,
+                              ParseConfig(path, *std::move(bytes)));
+    log.Info("read " + Quoted(path));
+    return ConfigFile{path, std::move(config)};
+  }
+  return absl::NotFoundError(
+      absl::StrCat("found none of ", Escaped(absl::StrJoin(paths, ", ")),
+                   "; write one, or start this program with switchml-run"));
+}
+
+absl::StatusOr<Config> ParseConfig(const std::string& path, std::string bytes) {
+  Config config;
+  ConfigReader reader(config);
+  SWITCHML_RETURN_IF_ERROR(ForEachLine(path, std::move(bytes),
+                                       [&](absl::string_view line, int number) {
+                                         return reader.Read(line, number);
+                                       }));
+  return config;
+}
+
+std::string FormatConfig(Config config) {
+  std::string text;
+  absl::string_view section;
+  for (const Key& key : KeysOf(config)) {
+    if (std::exchange(section, key.section) != key.section) {
+      absl::StrAppend(&text, "[", section, "]\n");
+    }
+    absl::StrAppend(&text, key.name, " = ", Printable(key.Get()), "\n");
+  }
+  return text;
+}
+
+}  // namespace switchml::original

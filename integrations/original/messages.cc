@@ -1,0 +1,24 @@
+#include "integrations/original/messages.h"
+
+#include <string>
+
+#include "lib/support/environment.h"
+
+namespace switchml::original {
+namespace {
+
+std::string LogLevel() {
+  return Choice(Variable("SWITCHML_LOG").value_or("warn"));
+}
+
+Log WarningLog() { return Log::Create("switchml", "warn").value_or(Log()); }
+
+}  // namespace
+
+Log AdviceLog() {
+  return Log::Create("switchml", LogLevel()).value_or(WarningLog());
+}
+
+Log FailureLog() { return LogLevel() == "off" ? Log() : WarningLog(); }
+
+}  // namespace switchml::original

@@ -1,0 +1,98 @@
+// The back end that gives jobs to a communicator.
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "integrations/original/backend.h"
+#include "switchml/switchml.h"
+
+namespace switchml::original {
+namespace {
+
+// Under `bypass`, zeros travel in place of a tensor, in pieces of this size.
+// Two pieces take turns, so that one need not wait for the other.
+constexpr size_t kBypassNumel = 1 << 20;
+
+absl::Status StatusFrom(const Error& error) {
+  return error.code() == ErrorCode::kAborted
+             ? absl::CancelledError(error.what())
+             : absl::UnknownError(error.what());
+}
+
+class NetworkBackend final : public Backend {
+ public:
+  explicit NetworkBackend(const Setup& setup)
+      : zeros_(setup.config.general_.prepostprocessor == "bypass"
+                   ? 2 * kBypassNumel
+                   : 0),
+        comm_(setup.options) {}
+
+  Finish Begin(const Tensor& tensor) override {
+    try {
+      return [request = Queue(tensor)] {
+        try {
+          request.Wait();
+          return absl::OkStatus();
+        } catch (const Error& error) {
+          return StatusFrom(error);
+        }
+      };
+    } catch (const Error& error) {
+      return [status = StatusFrom(error)] { return status; };
+    }
+  }
+
+  void Close() override {
+    last_counters_ = counters();
+    comm_.reset();
+  }
+
+  Counters counters() const override {
+    return comm_ ? comm_->counters() : last_counters_;
+  }
+
+ private:
+  Request Queue(const Tensor& tensor) {
+    Communicator& comm = comm_.value();
+    const DType dtype =
+        tensor.data_type == FLOAT32 ? DType::kFloat32 : DType::kInt32;
+    if (zeros_.empty()) {
+      return AllReduceAsync(comm, tensor.in_ptr, tensor.out_ptr, tensor.numel,
+                            dtype);
+    }
+    Request last;
+    for (Numel done = 0; done < tensor.numel; done += kBypassNumel) {
+      uint32_t* piece = &zeros_[pieces_++ % 2 * kBypassNumel];
+      last = AllReduceAsync(comm, piece, piece,
+                            std::min<Numel>(kBypassNumel, tensor.numel - done),
+                            dtype);
+    }
+    return last;
+  }
+
+  std::vector<uint32_t> zeros_;  // Empty unless bypassing.
+  size_t pieces_ = 0;
+  std::optional<Communicator> comm_;
+  Counters last_counters_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> JoinNetworkBackend(
+    const Setup& setup) {
+  try {
+    return std::make_unique<NetworkBackend>(setup);
+  } catch (const std::exception& error) {
+    // The cause names variables, which the user may never have set.
+    const GeneralConfig& general = setup.config.general_;
+    return absl::UnknownError(absl::StrCat(
+        "with backend = ", general.backend, ", rank = ", general.rank,
+        " and num_workers = ", general.num_workers, ": ", error.what()));
+  }
+}
+
+}  // namespace switchml::original

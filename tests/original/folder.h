@@ -1,0 +1,76 @@
+// A temporary folder for a worker's files, and programs that run in it.
+
+#ifndef SWITCHML_TESTS_ORIGINAL_FOLDER_H_
+#define SWITCHML_TESTS_ORIGINAL_FOLDER_H_
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/jobs/cluster.h"
+#include "tests/support/process.h"
+
+namespace switchml::testing {
+
+class Folder {
+ public:
+  Folder() {
+    if (mkdtemp(path_.data()) == nullptr) {
+      throw std::runtime_error("cannot make " + path_);
+    }
+  }
+  // With a switchml.cfg that has these lines below [general].
+  explicit Folder(const std::string& general) : Folder() {
+    Save("switchml.cfg", "[general]\n" + general);
+  }
+  ~Folder() { std::filesystem::remove_all(path_); }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+
+  const std::string& path() const { return path_; }
+
+  // Returns the file's path.
+  std::string Save(const std::string& name, const std::string& text) const {
+    std::string file = path_ + "/" + name;
+    std::ofstream(file, std::ios::binary) << text;
+    return file;
+  }
+
+  // argv[0] is one of the build's programs.
+  Process Start(std::vector<std::string> argv, Environment env = {}) const {
+    argv.front() = ProgramPath(argv.front());
+    argv.insert(argv.begin(), {"env", "-C", path_});
+    return Process(std::move(argv), std::move(env));
+  }
+
+  Process Launch(int workers, std::vector<std::string> argv) const {
+    argv.front() = ProgramPath(argv.front());
+    argv.insert(argv.begin(),
+                {"switchml-run", "-n", std::to_string(workers), "--"});
+    return Start(std::move(argv));
+  }
+
+  // See scenes.cc.
+  Process Play(const std::string& scene, Environment env = {}) const {
+    return Start({"switchml-test-context", scene}, std::move(env));
+  }
+
+ private:
+  std::string path_ =
+      std::filesystem::temp_directory_path() / "switchml-original-XXXXXX";
+};
+
+// The lines of [general] for a job of `cluster`.
+inline std::string JobLines(const Cluster& cluster, int workers,
+                            const std::string& backend = "udp") {
+  return "backend = " + backend + "\nnum_workers = " + std::to_string(workers) +
+         "\ncontroller_port = " + cluster.port() + "\n";
+}
+
+}  // namespace switchml::testing
+
+#endif  // SWITCHML_TESTS_ORIGINAL_FOLDER_H_
