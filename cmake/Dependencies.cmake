@@ -1,22 +1,49 @@
-# Finds every third-party library. scripts/packages.sh names their packages.
+# Finds every third-party library, and names the Debian packages of those missing.
+
+set(missing_packages)
+macro(switchml_expect found)
+  if(NOT ${found})
+    list(APPEND missing_packages ${ARGN})
+  endif()
+endmacro()
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(absl REQUIRED)
-find_package(hwy REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED)
-find_package(Protobuf REQUIRED)
+find_package(PkgConfig)
+switchml_expect(PkgConfig_FOUND pkg-config)
+find_package(absl QUIET)
+switchml_expect(absl_FOUND libabsl-dev)
+find_package(hwy QUIET)
+switchml_expect(hwy_FOUND libhwy-dev)
+find_package(spdlog QUIET)
+switchml_expect(spdlog_FOUND libspdlog-dev)
+find_package(CLI11 QUIET)
+switchml_expect(CLI11_FOUND libcli11-dev)
+find_package(nlohmann_json QUIET)
+switchml_expect(nlohmann_json_FOUND nlohmann-json3-dev)
+find_package(OpenSSL)
+switchml_expect(OpenSSL_FOUND libssl-dev)
+find_package(Protobuf)
+switchml_expect(Protobuf_FOUND libprotobuf-dev)
+switchml_expect(Protobuf_PROTOC_EXECUTABLE protobuf-compiler)
 
-# Its CMake package also wants those of civetweb, zlib and curl.
-pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+if(PkgConfig_FOUND)
+  # Its CMake package also wants those of civetweb, zlib and curl.
+  pkg_check_modules(PROMETHEUS IMPORTED_TARGET prometheus-cpp-pull)
 
-# pkgconf walks every path through Abseil's many packages, which takes 20 s.
-# This depth reaches them all.
-set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 7)
+  # pkgconf walks every path through Abseil's many packages, which takes 20 s.
+  # This depth reaches them all.
+  set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 7)
 
-# gRPC's own CMake package insists on the plug-ins of every language.
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
-find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+  # gRPC's own CMake package insists on the plug-ins of every language.
+  pkg_check_modules(GRPC IMPORTED_TARGET grpc++)
+endif()
+switchml_expect(PROMETHEUS_FOUND prometheus-cpp-dev)
+switchml_expect(GRPC_FOUND libgrpc++-dev)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin)
+switchml_expect(GRPC_CPP_PLUGIN protobuf-compiler-grpc)
+
+if(missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR "SwitchML cannot find some of what it is built with. On Debian 12, run:\n"
+                      "  apt-get install ${missing_packages}")
+endif()

@@ -18,3 +18,5 @@ file(RELATIVE_PATH pkgconfig_to_include
      "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(cmake/switchml.pc.in switchml.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/switchml.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+include(cmake/Wheel.cmake)

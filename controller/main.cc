@@ -1,11 +1,18 @@
 // switchml-controller: lets ranks meet, and sums for them in software.
 
+#include <poll.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <csignal>
+#include <cstdio>
+#include <cstring>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -17,6 +24,7 @@
 #include "controller/sessions.h"
 #include "controller/software_dataplane.h"
 #include "lib/protocol/terms.h"
+#include "lib/support/descriptor.h"
 #include "lib/support/environment.h"
 #include "lib/support/pem.h"
 #include "lib/support/status.h"
@@ -33,6 +41,7 @@ struct Flags {
   std::optional<std::string> metrics;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
+  bool until_stdin_closes = false;
 };
 
 // Half the processors, since ranks and the kernel's receive path need the rest.
@@ -113,6 +122,34 @@ absl::StatusOr<std::unique_ptr<Metrics>> StartMetrics(const Flags& flags,
   return metrics;
 }
 
+bool HasStartedSession(Sessions& sessions) {
+  const v1::ControllerStatus status = sessions.Describe();
+  return std::ranges::any_of(status.sessions(), [](const auto& session) {
+    return session.state() != v1::SessionStatus::FORMING;
+  });
+}
+
+// Returns when `signals` is readable, or when `input`, which may be -1, has
+// ended and so has every session. Until then a rank may still need a result.
+void WaitForStop(int signals, int input, Sessions& sessions) {
+  // Each look polls the ranks, so looks grow rare if the ranks stay.
+  constexpr int kFirstPauseMs = 10;
+  constexpr int kLongestPauseMs = 500;
+  std::array<pollfd, 2> watched = {{{signals, POLLIN, 0}, {input, POLLIN, 0}}};
+  int pause_ms = -1;
+  while (true) {
+    if (poll(watched.data(), watched.size(), pause_ms) < 0) continue;
+    if (watched[0].revents != 0) return;
+    if (watched[1].revents != 0) {
+      std::array<char, BUFSIZ> ignored;
+      if (read(input, ignored.data(), ignored.size()) > 0) continue;
+      watched[1].fd = -1;
+    }
+    if (!HasStartedSession(sessions)) return;
+    pause_ms = std::clamp(2 * pause_ms, kFirstPauseMs, kLongestPauseMs);
+  }
+}
+
 absl::Status Serve(const Flags& flags) {
   // Before any thread starts, so that all of them inherit the mask.
   sigset_t stop_signals;
@@ -122,6 +159,11 @@ absl::Status Serve(const Flags& flags) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   // Whoever reads the log may go away without taking the jobs with it.
   std::signal(SIGPIPE, SIG_IGN);
+  const Descriptor signals(signalfd(-1, &stop_signals, SFD_CLOEXEC));
+  if (!signals.valid()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot watch for signals: ", std::strerror(errno)));
+  }
 
   SWITCHML_ASSIGN_OR_RETURN(
       const Log log, Log::Create("switchml-controller",
@@ -157,8 +199,8 @@ absl::Status Serve(const Flags& flags) {
   }
   std::cout.flush();
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
+  WaitForStop(signals.get(), flags.until_stdin_closes ? STDIN_FILENO : -1,
+              sessions);
   return absl::OkStatus();
 }
 
@@ -181,6 +223,8 @@ int Main(int argc, char** argv) {
   app.add_option("--metrics", flags.metrics,
                  "Serve Prometheus metrics there, over HTTP with no token")
       ->type_name("HOST:PORT");
+  app.add_flag("--until-stdin-closes", flags.until_stdin_closes,
+               "Exit once standard input and every started session have ended");
   CLI::Option* const cert =
       app.add_option("--tls-cert", flags.tls_cert,
                      "Serve gRPC over TLS, with this PEM certificate chain")

@@ -1,0 +1,10 @@
+# What the Python wheel carries: the target that builds it, and the component that
+# installs it. pyproject.toml names both.
+
+set(wheel_commands switchml-bench switchml-controller switchml-ctl switchml-run)
+add_custom_target(switchml-wheel DEPENDS switchml ${wheel_commands})
+
+install(TARGETS ${wheel_commands} DESTINATION bin COMPONENT wheel EXCLUDE_FROM_ALL)
+# A wheel has no symbolic links, so it gets one file, with the name that is loaded.
+install(PROGRAMS "$<TARGET_FILE:switchml>" DESTINATION lib
+        RENAME "$<TARGET_SONAME_FILE_NAME:switchml>" COMPONENT wheel EXCLUDE_FROM_ALL)

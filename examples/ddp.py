@@ -1,0 +1,50 @@
+"""Trains a small network with DDP: torchrun --nproc-per-node 4 examples/ddp.py"""
+
+import argparse
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import switchml.torch  # noqa: F401  PyTorch 2.14 and later find it without this.
+
+
+def train(steps: int) -> float:
+    """Returns the last step's loss, averaged over the ranks."""
+    torch.manual_seed(0)
+    teacher = torch.randn(32, 10)  # Labels the random inputs.
+    network = nn.Sequential(
+        nn.Linear(32, 256),
+        nn.ReLU(),
+        nn.Linear(256, 256),
+        nn.ReLU(),
+        nn.Linear(256, 10),
+    )
+    model = DistributedDataParallel(network)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+    torch.manual_seed(1 + dist.get_rank())
+    for _ in range(steps):
+        inputs = torch.randn(64, 32)
+        loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(1))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    total = loss.detach().double()
+    dist.all_reduce(total)
+    return float(total / dist.get_world_size())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", default="switchml")
+    parser.add_argument("--steps", type=int, default=50)
+    flags = parser.parse_args()
+
+    dist.init_process_group(flags.backend)
+    final_loss = train(flags.steps)
+    if dist.get_rank() == 0:
+        print(f"loss after {flags.steps} steps: {final_loss:.9f}")
+    dist.destroy_process_group()

@@ -1,0 +1,83 @@
+"""Loads libswitchml, and declares what <switchml/c_api.h> does."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from switchml import _bundle
+from switchml._error import Error, ErrorCode
+
+DTYPES = {
+    "float32": 0,
+    "float64": 1,
+    "float16": 2,
+    "bfloat16": 3,
+    "int8": 4,
+    "uint8": 5,
+    "int32": 6,
+    "int64": 7,
+}
+OPS = {"sum": 0, "avg": 1, "min": 2, "max": 3, "prod": 4}
+COUNTERS = (
+    "collectives",
+    "packets_sent",
+    "packets_received",
+    "bytes_sent",
+    "bytes_received",
+    "queries",
+    "retransmissions",
+    "packets_dropped",
+)
+
+
+class Option(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("value", c_char_p))
+
+
+def _collective(*arguments: Any) -> tuple[Any, ...]:
+    return (c_int, c_void_p, *arguments, c_void_p, POINTER(c_void_p))
+
+
+# The result, then the arguments.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "last_error": (c_char_p,),
+    "comm_create": (c_int, POINTER(Option), c_size_t, POINTER(c_void_p)),
+    "comm_destroy": (None, c_void_p),
+    "comm_abort": (None, c_void_p),
+    "comm_rank": (c_int, c_void_p),
+    "comm_size": (c_int, c_void_p),
+    "comm_counters": (c_int, c_void_p, POINTER(c_uint64), c_size_t),
+    "all_reduce": _collective(c_void_p, c_void_p, c_size_t, c_int, c_int),
+    "broadcast": _collective(c_void_p, c_size_t, c_int, c_int),
+    "all_gather": _collective(c_void_p, c_void_p, c_size_t, c_int),
+    "reduce_scatter": _collective(c_void_p, c_void_p, c_size_t, c_int, c_int),
+    "barrier": _collective(),
+    "request_wait_for": (c_int, c_void_p, c_double, POINTER(c_int)),
+    "request_destroy": (None, c_void_p),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """Its functions release the GIL, and its dependencies' symbols stay private."""
+    path = _bundle.find("lib/libswitchml.so.0")
+    try:
+        loaded = ctypes.CDLL(str(path), ctypes.RTLD_LOCAL)
+    except OSError as error:
+        raise Error(
+            ErrorCode.INTERNAL,
+            f"cannot load {path}: {error}; the wheel needs the shared libraries of "
+            "the system that built it, so install those, or build it on this one",
+        ) from None
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, f"switchml_{name}")
+        function.restype = result
+        function.argtypes = arguments
+    return loaded
+
+
+def last_error(status: int) -> Error:
+    """The error behind the status that this thread has just been given."""
+    message = library().switchml_last_error().decode(errors="replace")
+    return Error(ErrorCode(status), message)

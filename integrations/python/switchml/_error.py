@@ -1,0 +1,37 @@
+"""The exception that SwitchML raises."""
+
+import enum
+
+
+class ErrorCode(enum.IntEnum):
+    """Says whose fault a failure is. Later versions may add values."""
+
+    INVALID_ARGUMENT = 1
+    UNSUPPORTED = 2
+    REFUSED = 3
+    UNAVAILABLE = 4
+    RESOURCE_EXHAUSTED = 5
+    MISMATCH = 6
+    PEER_FAILED = 7
+    TIMEOUT = 8
+    ABORTED = 9
+    INTERNAL = 10
+
+
+class Error(RuntimeError):
+    """A failure. Its message names the cause and the remedy."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def invalid(message: str) -> Error:
+    return Error(ErrorCode.INVALID_ARGUMENT, message)
+
+
+def unsupported(message: str) -> Error:
+    return Error(ErrorCode.UNSUPPORTED, message)

@@ -1,0 +1,84 @@
+"""Checks a call's arguments before it is queued, so that a bad one has no effect."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def options(kind: Any, **fields: object) -> Any:
+    """Options of this kind, with those of the fields that are not None."""
+    made = kind()
+    for name, value in fields.items():
+        if value is not None:
+            setattr(made, name, value)
+    return made
+
+
+def are_ours(*lists: Sequence[Tensor]) -> bool:
+    """Whether every tensor is dense, in host memory, and what it seems to be."""
+    for tensors in lists:
+        for tensor in tensors:
+            if not tensor.is_cpu or tensor.layout != torch.strided:
+                return False
+            if tensor._python_dispatch or tensor.is_quantized or tensor.is_nested:
+                return False
+    return True
+
+
+def root(rank: int, size: int) -> int:
+    if not 0 <= rank < size:
+        raise ValueError(f"the root is {rank}; use a rank from 0 to {size - 1}")
+    return rank
+
+
+def same_type(first: Tensor, other: Tensor) -> None:
+    if first.dtype != other.dtype:
+        raise TypeError(
+            f"one tensor is {first.dtype} and another {other.dtype}; give them one type"
+        )
+
+
+def whole(tensor: Tensor, part: Tensor, size: int) -> None:
+    same_type(tensor, part)
+    if tensor.numel() != size * part.numel():
+        raise ValueError(
+            f"{size} ranks with {part.numel()} elements each need a tensor of "
+            f"{size * part.numel()}, but it has {tensor.numel()}"
+        )
+
+
+def parts(tensors: Sequence[Tensor], own: Tensor, rank: int, size: int) -> None:
+    if len(tensors) != size:
+        raise ValueError(f"the list has {len(tensors)} tensors; give it {size}")
+    for tensor in tensors:
+        same_type(tensor, own)
+    if tensors[rank].numel() != own.numel():
+        raise ValueError(
+            f"this rank's tensor has {own.numel()} elements, but its place in the "
+            f"list has {tensors[rank].numel()}; make them equal"
+        )
+
+
+def exchange(
+    outs: Sequence[Tensor], tensors: Sequence[Tensor], rank: int, size: int
+) -> None:
+    if len(tensors) != size:
+        raise ValueError(f"the list has {len(tensors)} tensors; give it {size}")
+    parts(outs, tensors[rank], rank, size)
+    parts(tensors, outs[rank], rank, size)
+
+
+def split_bytes(tensor: Tensor, rows: Sequence[int], size: int) -> list[int]:
+    """The bytes of each rank's rows. Without `rows`, each has an equal share."""
+    total = tensor.size(0)
+    rows = list(rows) or [total // size] * size
+    if len(rows) != size or sum(rows) != total or min(rows) < 0:
+        raise ValueError(
+            f"cannot split {total} rows among {size} ranks as {rows}; give a size "
+            "for each rank, which add up to the rows"
+        )
+    row_bytes = math.prod(tensor.shape[1:]) * tensor.element_size()
+    return [count * row_bytes for count in rows]

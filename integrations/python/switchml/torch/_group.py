@@ -1,0 +1,493 @@
+"""The process group: checks each call, and sends it to SwitchML, Gloo or NCCL.
+
+It is a ProcessGroup and not a Backend, even where Python may subclass the latter.
+PyTorch wraps a Backend's Work in one that knows only wait() and get_future(),
+which breaks is_completed() and a recv() from any source.
+"""
+
+import atexit
+import datetime
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+from switchml import _member, _registration
+from switchml._error import Error, ErrorCode
+from switchml.torch import _checks, _rendezvous, _stock
+from switchml.torch._carriers import Carrier, GlooCarrier, SwitchCarrier, as_bytes
+from switchml.torch._collectives import Collectives
+from switchml.torch._job import GlooStep, Job, is_plain, plain
+from switchml.torch._reductions import reduction_of
+from switchml.torch._sequencer import Sequencer
+from switchml.torch._work import Notifier, StagedReceive, Work
+
+MAX_RANKS = 256  # Of a session.
+_NAME_BYTES = 48  # Twice this and a random part fit a session's name.
+_EXIT_PATIENCE_SECONDS = 5.0  # For collectives that nobody waited for.
+
+Tensors = list[Tensor]
+
+
+class Group(dist.ProcessGroup):
+    def __init__(self, options: Any, nccl_options: Any) -> None:
+        rank, size, timeout = options.group_rank, options.group_size, options.timeout
+        super().__init__(rank, size)
+        self._rank: int = rank
+        self._size: int = size
+        self._limit_seconds = math.inf
+        meeting = _rendezvous.meet(options.store, rank, size, timeout)
+        self._store = meeting.store
+
+        aggregates = 1 < size <= MAX_RANKS
+        self._controller = None
+        self._options: dict[str, object] = {}
+        if aggregates:
+            found, self._controller = _rendezvous.find_controller(
+                meeting.store, rank, size, timeout
+            )
+            self._options = {**found, **_session_options(options, meeting.name)}
+        elif size > 1 and rank == 0:
+            warnings.warn(
+                f"switchml: a session has at most {MAX_RANKS} ranks, so this group "
+                f"of {size} uses Gloo; smaller groups, as of a device mesh, do not",
+                stacklevel=2,
+            )
+        self._stock = _stock.attach(self, meeting.store, options, nccl_options)
+
+        self._sequencer = Sequencer(self._join if aggregates else None)
+        self._notifier = Notifier(self._sequencer)
+        carrier: Carrier = GlooCarrier(self._stock)
+        if aggregates:
+            carrier = SwitchCarrier(self._sequencer.member)
+        self._do = Collectives(carrier, rank, size)
+        _open_groups.append(self)
+        # The default group joins now, so that a wrong setting shows where it is
+        # made. Others may never be used, and a session holds slots.
+        if aggregates and not options.global_ranks_in_group:
+            try:
+                self._sequencer.member()
+            except BaseException as error:
+                self._close()
+                if isinstance(error, Error):
+                    raise dist.DistBackendError(f"switchml: {error}") from error
+                raise
+
+    def _join(self) -> _member.Member:
+        # Gloo knows at once of a rank that has died. The controller never met it.
+        self._stock.barrier(c10d.BarrierOptions()).wait()
+        return _member.join(self._options)
+
+    # The life cycle.
+
+    def getBackendName(self) -> str:  # noqa: N802
+        return _registration.NAME
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        self._limit_seconds = timeout.total_seconds()
+        self._options["timeout"] = self._limit_seconds
+        self._stock.set_timeout(timeout)
+
+    def shutdown(self) -> None:
+        try:
+            # A rank that is failing must not wait for peers that wait for it.
+            if sys.exception() is None and not self._sequencer.forked:
+                self._sequencer.drain()
+        finally:
+            self._close()
+        self._stock.shutdown()
+
+    def abort(self) -> None:
+        if not self._sequencer.forked:
+            self._sequencer.fail(
+                Error(ErrorCode.ABORTED, "the process group was aborted")
+            )
+        self._close()
+        self._stock.abort()
+
+    def _close(self) -> None:
+        if self in _open_groups:
+            _open_groups.remove(self)
+            self._sequencer.close()
+            self._notifier.stop()
+            self._controller = None
+
+    # What the aggregator does. Callers leave out `opts`, and some give it as a
+    # reduction or a root, with a tensor in place of a list.
+
+    def barrier(self, opts: Any = None) -> dist.Work:
+        device = getattr(opts, "device", None)
+        if device is not None and device.type != "cpu":
+            return self._stock.barrier(opts)
+        if isinstance(opts, datetime.timedelta):
+            opts = _checks.options(c10d.BarrierOptions, timeout=opts)
+        return self._submit(self._do.barrier, [], [], opts)
+
+    def broadcast(self, tensors: Any, opts: Any = None) -> dist.Work:
+        if isinstance(tensors, Tensor):
+            tensors = [tensors]
+            opts = _checks.options(c10d.BroadcastOptions, rootRank=opts)
+        opts = opts or c10d.BroadcastOptions()
+        if len(tensors) != 1 or not _checks.are_ours(tensors):
+            return self._pass_on("broadcast", tensors, tensors, opts)
+        tensor, root = tensors[0], _checks.root(opts.rootRank, self._size)
+        return self._submit(
+            lambda job: self._do.broadcast(job, tensor, root),
+            tensors,
+            [] if root == self._rank else tensors,
+            opts,
+            outputs=tensors,
+        )
+
+    def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> dist.Work:
+        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
+        if not isinstance(opts, c10d.AllreduceOptions):
+            op = op if opts is None else opts
+            opts = _checks.options(c10d.AllreduceOptions, reduceOp=op)
+        if len(tensors) != 1 or not _checks.are_ours(tensors):
+            return self._pass_on("allreduce", tensors, tensors, opts)
+        return self._all_reduce_each(tensors, opts)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
+        opts = opts or c10d.AllreduceCoalescedOptions()
+        if not _checks.are_ours(tensors):
+            return self._pass_on("allreduce_coalesced", tensors, tensors, opts)
+        return self._all_reduce_each(tensors, opts)
+
+    def _all_reduce_each(self, tensors: Tensors, opts: Any) -> dist.Work:
+        parts = [(t, reduction_of(opts.reduceOp, t.dtype)) for t in tensors]
+        return self._submit_each(self._do.all_reduce, parts, [], tensors, opts)
+
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> dist.Work:
+        if isinstance(tensors, Tensor):
+            tensors = [tensors]
+            opts = _checks.options(c10d.ReduceOptions, rootRank=opts, reduceOp=op)
+        opts = opts or c10d.ReduceOptions()
+        if len(tensors) != 1 or not _checks.are_ours(tensors):
+            return self._pass_on("reduce", tensors, tensors, opts)
+        tensor, root = tensors[0], _checks.root(opts.rootRank, self._size)
+        how = reduction_of(opts.reduceOp, tensor.dtype)
+        return self._submit(
+            lambda job: self._do.reduce(job, tensor, how, root),
+            tensors,
+            tensors if root == self._rank else [],
+            opts,
+            outputs=tensors,
+        )
+
+    def allgather(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
+        if isinstance(tensors, Tensor):
+            outs, tensors = [outs], [tensors]
+        opts = opts or c10d.AllgatherOptions()
+        if not len(outs) == len(tensors) == 1 or not _checks.are_ours(tensors, *outs):
+            return self._pass_on("allgather", tensors, outs, tensors, opts)
+        _checks.parts(outs[0], tensors[0], self._rank, self._size)
+        parts = [(list(outs[0]), tensors[0])]
+        do = self._do.all_gather_list
+        return self._submit_each(do, parts, tensors, outs[0], opts)
+
+    def allgather_coalesced(
+        self, outs: list[Tensors], tensors: Tensors, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or c10d.AllgatherOptions()
+        if not _checks.are_ours(tensors, *outs):
+            return self._pass_on("allgather_coalesced", tensors, outs, tensors, opts)
+        # outs[r][i] gets rank r's tensors[i].
+        parts = list(zip(zip(*outs, strict=True), tensors, strict=True))
+        for column, tensor in parts:
+            _checks.parts(column, tensor, self._rank, self._size)
+        writes = [out for row in outs for out in row]
+        return self._submit_each(self._do.all_gather_list, parts, tensors, writes, opts)
+
+    def all_gather_single(
+        self, out: Tensor, tensor: Tensor, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or c10d.AllgatherOptions()
+        outs, tensors = [out], [tensor]
+        if not _checks.are_ours(outs, tensors):
+            return self._pass_on("_allgather_base", tensors, out, tensor, opts)
+        return self.all_gather_single_coalesced(outs, tensors, opts)
+
+    def all_gather_single_coalesced(
+        self, outs: Tensors, tensors: Tensors, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or c10d.AllgatherOptions()
+        if not _checks.are_ours(outs, tensors):
+            name = "allgather_into_tensor_coalesced"
+            return self._pass_on(name, tensors, outs, tensors, opts)
+        parts = list(zip(outs, tensors, strict=True))
+        for out, tensor in parts:
+            _checks.whole(out, tensor, self._size)
+        return self._submit_each(self._do.all_gather, parts, tensors, outs, opts)
+
+    def reduce_scatter(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
+        if isinstance(outs, Tensor):
+            outs, tensors = [outs], [tensors]
+            opts = _checks.options(c10d.ReduceScatterOptions, reduceOp=opts)
+        opts = opts or c10d.ReduceScatterOptions()
+        if not len(outs) == len(tensors) == 1 or not _checks.are_ours(outs, *tensors):
+            return self._pass_on("reduce_scatter", outs, outs, tensors, opts)
+        _checks.parts(tensors[0], outs[0], self._rank, self._size)
+        how = reduction_of(opts.reduceOp, outs[0].dtype)
+        parts = [(outs[0], list(tensors[0]), how)]
+        do = self._do.reduce_scatter_list
+        return self._submit_each(do, parts, tensors[0], outs, opts)
+
+    def reduce_scatter_single(
+        self, out: Tensor, tensor: Tensor, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or c10d.ReduceScatterOptions()
+        outs, tensors = [out], [tensor]
+        if not _checks.are_ours(outs, tensors):
+            return self._pass_on("_reduce_scatter_base", tensors, out, tensor, opts)
+        return self.reduce_scatter_single_coalesced(outs, tensors, opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outs: Tensors, tensors: Tensors, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or c10d.ReduceScatterOptions()
+        if not _checks.are_ours(outs, tensors):
+            name = "reduce_scatter_tensor_coalesced"
+            return self._pass_on(name, tensors, outs, tensors, opts)
+        parts = []
+        for out, tensor in zip(outs, tensors, strict=True):
+            _checks.whole(tensor, out, self._size)
+            parts.append((out, tensor, reduction_of(opts.reduceOp, out.dtype)))
+        return self._submit_each(self._do.reduce_scatter, parts, tensors, outs, opts)
+
+    # What aggregation cannot speed up. Gloo misreads a tensor that is not plain.
+
+    def gather(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
+        if isinstance(tensors, Tensor):
+            outs, tensors = [outs] if outs else [], [tensors]
+            opts = _checks.options(c10d.GatherOptions, rootRank=opts)
+        opts = opts or c10d.GatherOptions()
+        if len(tensors) != 1 or not _checks.are_ours(tensors, *outs):
+            return self._pass_on("gather", tensors, outs, tensors, opts)
+        _checks.root(opts.rootRank, self._size)
+        writes = outs[0] if outs else []
+        if opts.rootRank == self._rank:
+            _checks.parts(writes, tensors[0], self._rank, self._size)
+
+        def call(targets: Tensors, sources: Tensors) -> dist.Work:
+            return self._stock.gather([targets] if targets else [], sources, opts)
+
+        return self._through_gloo(call, writes, tensors, opts)
+
+    def gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> dist.Work:
+        opts = opts or c10d.GatherOptions()
+        outs, tensors = [out], [tensor]
+        if not _checks.are_ours(outs, tensors):
+            return self._pass_on("gather_single", tensors, out, tensor, opts)
+        is_root = _checks.root(opts.rootRank, self._size) == self._rank
+        if is_root:
+            _checks.whole(out, tensor, self._size)
+
+        def call(targets: Tensors, sources: Tensors) -> dist.Work:
+            rows = [list(t.view(self._size, sources[0].numel())) for t in targets]
+            return self._stock.gather(rows, sources, opts)
+
+        return self._through_gloo(call, outs if is_root else [], tensors, opts)
+
+    def scatter(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
+        if isinstance(outs, Tensor):
+            outs, tensors = [outs], [tensors] if tensors else []
+            opts = _checks.options(c10d.ScatterOptions, rootRank=opts)
+        opts = opts or c10d.ScatterOptions()
+        if len(outs) != 1 or not _checks.are_ours(outs, *tensors):
+            return self._pass_on("scatter", outs, outs, tensors, opts)
+        _checks.root(opts.rootRank, self._size)
+        reads = tensors[0] if tensors else []
+        if opts.rootRank == self._rank:
+            _checks.parts(reads, outs[0], self._rank, self._size)
+
+        def call(targets: Tensors, sources: Tensors) -> dist.Work:
+            return self._stock.scatter(targets, [sources] if sources else [], opts)
+
+        return self._through_gloo(call, outs, reads, opts)
+
+    def alltoall(self, outs: Tensors, tensors: Tensors, opts: Any = None) -> dist.Work:
+        opts = opts or c10d.AllToAllOptions()
+        if not _checks.are_ours(outs, tensors):
+            return self._pass_on("alltoall", tensors, outs, tensors, opts)
+        _checks.exchange(outs, tensors, self._rank, self._size)
+        outs, tensors = list(outs), list(tensors)
+
+        # Gloo's own form for lists is missing, or wants equal sizes.
+        def begin(job: Job) -> None:
+            source = torch.cat([as_bytes(plain(tensor)) for tensor in tensors])
+            wanted = [out.nbytes for out in outs]
+            target = source.new_empty(sum(wanted))
+            for out, part in zip(outs, target.split(wanted), strict=True):
+                job.copy_later(out, part.view(out.dtype))
+            offered = [tensor.nbytes for tensor in tensors]
+            work = self._stock.alltoall_base(target, source, wanted, offered, opts)
+            job.steps.append(GlooStep(work))
+
+        return self._submit(begin, tensors, outs, opts, aggregated=False)
+
+    def all_to_all_single(
+        self,
+        out: Tensor,
+        tensor: Tensor,
+        out_splits: list[int],
+        splits: list[int],
+        opts: Any = None,
+    ) -> dist.Work:
+        opts = opts or c10d.AllToAllOptions()
+        outs, tensors = [out], [tensor]
+        if not _checks.are_ours(outs, tensors):
+            arguments = (out, tensor, out_splits, splits, opts)
+            return self._pass_on("alltoall_base", tensors, *arguments)
+        _checks.same_type(outs[0], tensors[0])
+        wanted = _checks.split_bytes(outs[0], out_splits, self._size)
+        offered = _checks.split_bytes(tensors[0], splits, self._size)
+
+        def call(targets: Tensors, sources: Tensors) -> dist.Work:
+            return self._stock.alltoall_base(*targets, *sources, wanted, offered, opts)
+
+        return self._through_gloo(call, outs, tensors, opts)
+
+    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> dist.Work:
+        if _checks.are_ours(tensors):
+            self._sequencer.wait_for_tensors_of(Job(_nothing, tensors, []))
+            tensors = [plain(tensor) for tensor in tensors]
+        return self._stock.send(tensors, peer, tag)
+
+    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> dist.Work:
+        return self._receive(self._stock.recv, tensors, peer, tag)
+
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> dist.Work:
+        return self._receive(self._stock.recv_anysource, tensors, tag)
+
+    def _receive(
+        self, receive: Callable[..., dist.Work], tensors: Tensors, *rest: int
+    ) -> dist.Work:
+        if _checks.are_ours(tensors):
+            job = Job(_nothing, [], tensors)
+            self._sequencer.wait_for_tensors_of(job)
+            if not all(map(is_plain, tensors)):
+                work = receive([job.target(tensor) for tensor in tensors], *rest)
+                return StagedReceive(work, job.run_epilogue)
+        return receive(tensors, *rest)
+
+    def monitored_barrier(
+        self, timeout: datetime.timedelta, wait_all_ranks: bool = False
+    ) -> None:
+        # Gloo numbers its collectives, so those called earlier must reach it first.
+        if not self._sequencer.wait_until_begun(timeout.total_seconds()):
+            raise dist.DistBackendError(
+                "switchml: monitored_barrier timed out behind an earlier collective, "
+                "which some rank has not called"
+            )
+        self._stock.monitored_barrier(timeout, wait_all_ranks=wait_all_ranks)
+
+    # The names of PyTorch 2.10 to 2.12.
+    _allgather_base = all_gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def _submit(
+        self,
+        begin: Callable[[Job], None],
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+        opts: Any,
+        *,
+        outputs: Sequence[Tensor] | None = None,
+        aggregated: bool = True,
+    ) -> Work:
+        job = Job(begin, reads, writes)
+        if outputs is not None:
+            job.outputs = list(outputs)
+        seconds = 0 if opts is None else opts.timeout.total_seconds()
+        job.deadline = time.monotonic() + (
+            seconds if seconds > 0 else self._limit_seconds
+        )
+        self._sequencer.submit(job, aggregated=aggregated)
+        return Work(job, self._sequencer, self._notifier)
+
+    def _submit_each(
+        self,
+        do: Callable[..., None],
+        parts: Sequence[tuple[Any, ...]],
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+        opts: Any,
+    ) -> Work:
+        def begin(job: Job) -> None:
+            for part in parts:
+                do(job, *part)
+
+        return self._submit(begin, reads, writes, opts)
+
+    def _through_gloo(
+        self,
+        call: Callable[[Tensors, Tensors], dist.Work],
+        outs: Sequence[Tensor],
+        tensors: Sequence[Tensor],
+        opts: Any,
+    ) -> Work:
+        """`call` is given the outputs and the inputs as plain bytes."""
+        outs, tensors = list(outs), list(tensors)
+
+        def begin(job: Job) -> None:
+            targets = [as_bytes(job.target(out)) for out in outs]
+            sources = [as_bytes(plain(tensor)) for tensor in tensors]
+            job.steps.append(GlooStep(call(targets, sources)))
+
+        return self._submit(begin, tensors, outs, opts, aggregated=False)
+
+    def _pass_on(self, name: str, tensors: Tensors, *arguments: Any) -> dist.Work:
+        """Leaves the call to PyTorch, as for a CUDA, sparse or subclassed tensor."""
+        if any(tensor.is_cpu for tensor in tensors):
+            # Gloo numbers its collectives, so earlier ones must reach it first.
+            self._sequencer.wait_until_begun(None)
+        return getattr(self._stock, name)(*arguments)
+
+
+def _nothing(job: Job) -> None:
+    pass
+
+
+def _session_options(options: Any, name: str) -> dict[str, object]:
+    def cut(text: str) -> str:
+        return os.fsencode(text)[:_NAME_BYTES].decode(errors="ignore")
+
+    job = os.environ.get("SWITCHML_SESSION", "").strip() or "torch"
+    chosen: dict[str, object] = {
+        "session": f"{cut(job)}-{cut(options.group_id)}-{name}",
+        "rank": options.group_rank,
+        "world_size": options.group_size,
+    }
+    is_default = options.timeout == dist.default_pg_timeout
+    if not (is_default and os.environ.get("SWITCHML_TIMEOUT", "").strip()):
+        chosen["timeout"] = options.timeout.total_seconds()
+    return chosen
+
+
+_open_groups: list[Group] = []
+os.register_at_fork(after_in_child=_open_groups.clear)
+
+
+@atexit.register
+def _close_all() -> None:
+    """Stops our threads, since one inside PyTorch would abort a finalizing process."""
+    deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+    for group in reversed(_open_groups.copy()):
+        if not hasattr(sys, "last_value"):  # Set by an uncaught exception.
+            group._sequencer.drain(deadline - time.monotonic())
+        group._close()

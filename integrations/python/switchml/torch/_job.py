@@ -1,0 +1,110 @@
+"""One call of a group, from its tensors to its result."""
+
+import datetime
+import math
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_SHORTEST_GLOO_WAIT_SECONDS = 0.001  # To Gloo, zero means for ever.
+
+
+class Step(Protocol):
+    def wait(self, seconds: float) -> bool:
+        """Returns whether it has finished, and raises if it has failed."""
+
+
+class GlooStep:
+    """One of Gloo's collectives."""
+
+    def __init__(self, work: dist.Work) -> None:
+        self._work = work
+
+    def wait(self, seconds: float) -> bool:
+        if seconds < math.inf and not self._work.is_completed():
+            if seconds < _SHORTEST_GLOO_WAIT_SECONDS:
+                return False
+            try:
+                self._work.wait(datetime.timedelta(seconds=seconds))
+            except RuntimeError:
+                if not self._work.is_completed():
+                    return False
+        self._work.wait()
+        return True
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds just its values, in order."""
+    return bool(tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()))
+
+
+def plain(tensor: Tensor) -> Tensor:
+    if is_plain(tensor):
+        return tensor
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def scratch(like: Tensor, *shape: int) -> Tensor:
+    # The default device may be a GPU.
+    return torch.empty(shape, dtype=like.dtype, device=like.device)
+
+
+def span(tensor: Tensor) -> tuple[int, int]:
+    """The addresses from its first byte to beyond its last."""
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():
+        return start, start + tensor.nbytes
+    extents = zip(tensor.shape, tensor.stride(), strict=True)
+    last = sum((size - 1) * stride for size, stride in extents)
+    return start, start + (last + 1) * tensor.element_size()
+
+
+def overlap(first: Sequence[tuple[int, int]], other: Sequence[tuple[int, int]]) -> bool:
+    return any(a < d and c < b for a, b in first for c, d in other)
+
+
+class Job:
+    """`begin` adds the steps that move data, and the epilogue that follows them."""
+
+    def __init__(
+        self,
+        begin: Callable[["Job"], None],
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+    ) -> None:
+        self.begin: Callable[[Job], None] | None = begin  # None once it has run.
+        self.steps: list[Step] = []
+        self.epilogue: list[Callable[[], object]] = []
+        self.outputs = list(writes)
+        self.deadline = math.inf
+        self.done = False
+        self.error: BaseException | None = None
+        self._reads = [span(tensor) for tensor in reads]
+        self._writes = [span(tensor) for tensor in writes]
+
+    def depends_on(self, earlier: "Job") -> bool:
+        return overlap(self._reads + self._writes, earlier._writes) or overlap(
+            self._writes, earlier._reads
+        )
+
+    def target(self, tensor: Tensor) -> Tensor:
+        """Plain memory whose values end up in `tensor`."""
+        if is_plain(tensor):
+            return tensor
+        stand_in = scratch(tensor, *tensor.shape)
+        self.copy_later(tensor, stand_in)
+        return stand_in
+
+    def copy_later(self, tensor: Tensor, source: Tensor) -> None:
+        self.epilogue.append(lambda: tensor.copy_(source.view(tensor.shape)))
+
+    def run_epilogue(self) -> None:
+        """Last added, first run, since inner stages are added after outer ones."""
+        if self.epilogue:
+            # The one mode that may write to parameters and inference tensors alike.
+            with torch.inference_mode():
+                while self.epilogue:
+                    self.epilogue.pop()()

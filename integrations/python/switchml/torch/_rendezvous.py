@@ -1,0 +1,116 @@
+"""Lets a group's ranks agree, through PyTorch's store, on a name and a controller.
+
+The store outlives an elastic restart and destroy_process_group(), so any key with
+a fixed name may be stale. A rank therefore believes only the answer to a random
+question of its own, and all later keys lie under the random name in that answer.
+"""
+
+import datetime
+import json
+import os
+import secrets
+import time
+from typing import NamedTuple
+
+import torch.distributed as dist
+
+from switchml._error import Error
+from switchml.torch import _controller, _network
+
+_FIRST_PAUSE_SECONDS = 0.001
+_LONGEST_PAUSE_SECONDS = 0.05
+
+
+class Meeting(NamedTuple):
+    name: str
+    store: dist.Store  # Has no stale key.
+
+
+def meet(
+    store: dist.Store, rank: int, size: int, timeout: datetime.timedelta
+) -> Meeting:
+    name = secrets.token_hex(8)
+    if rank == 0:
+        _answer_all(store, name, size, timeout)
+    else:
+        question = name
+        store.set(f"question/{rank}", question)
+        name = _get(store, f"answer/{question}", timeout)
+        store.set(f"{name}/heard/{rank}", "")
+    return Meeting(name, dist.PrefixStore(name, store))
+
+
+def _get(store: dist.Store, key: str, timeout: datetime.timedelta) -> str:
+    store.wait([key], timeout)
+    return str(store.get(key).decode())
+
+
+def _answer_all(
+    store: dist.Store, name: str, size: int, timeout: datetime.timedelta
+) -> None:
+    deadline = time.monotonic() + timeout.total_seconds()
+    pause = _FIRST_PAUSE_SECONDS
+    waiting = set(range(1, size))
+    while True:
+        for rank in sorted(waiting):
+            if not store.check([f"question/{rank}"]):
+                continue
+            # In this order, or the question could be that of the rank's next group.
+            question = store.get(f"question/{rank}").decode()
+            if store.check([f"{name}/heard/{rank}"]):
+                waiting.remove(rank)
+            else:
+                store.set(f"answer/{question}", name)
+        if not waiting:
+            return
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError(
+                f"ranks {sorted(waiting)} of {size} did not create this group within "
+                f"{timeout.total_seconds():g} s; see their logs"
+            )
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def find_controller(
+    store: dist.Store, rank: int, size: int, timeout: datetime.timedelta
+) -> tuple[dict[str, str], _controller.PrivateController | None]:
+    """Returns a communicator's options, and the controller if this rank runs it.
+
+    It is the group's own rank 0 that runs it, so no group depends on an outsider.
+    """
+    configured = os.environ.get("SWITCHML_CONTROLLER", "").strip()
+    if rank != 0:
+        store.set(f"place/{rank}", json.dumps(_network.locate(_host_of(store))))
+        options: dict[str, str] = json.loads(_get(store, "controller", timeout))
+        if "error" in options:
+            raise dist.DistBackendError(f"on the group's rank 0, {options['error']}")
+        # Hosts may know one controller by different names.
+        return {} if configured and "token" not in options else options, None
+
+    controller = None
+    options = {"controller": configured}
+    if not configured:
+        places = [
+            _network.Place(*json.loads(_get(store, f"place/{other}", timeout)))
+            for other in range(1, size)
+        ]
+        host = _network.host_to_listen_on(_network.locate(_host_of(store)), places)
+        try:
+            controller = _controller.listening_on(host)
+        except (Error, OSError) as error:
+            store.set("controller", json.dumps({"error": str(error)}))
+            raise dist.DistBackendError(str(error)) from error
+        options = {
+            "controller": controller.address,
+            "token": controller.token,
+            "tls_ca": "",
+        }
+    store.set("controller", json.dumps(options))
+    return options, controller
+
+
+def _host_of(store: dist.Store) -> str | None:
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    return getattr(store, "host", None) or os.environ.get("MASTER_ADDR")

@@ -1,0 +1,235 @@
+"""Begins a group's jobs in the order of the calls, and ends them in that order.
+
+A job usually begins in its caller's thread, and is ended by whoever waits for it
+or for a later one. Only a job that must wait, for the join or for an earlier job's
+tensors, goes to the backlog, which has a thread for as long as it is not empty.
+"""
+
+import collections
+import itertools
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from switchml._error import Error, ErrorCode, invalid
+from switchml._member import Member
+from switchml.torch._job import Job
+
+# Bounds the search for shared memory. A job waits for all that are older still.
+_MAX_JOBS_IN_FLIGHT = 128
+# A signal that lands on another thread does not end a wait for a lock.
+_LONGEST_SLEEP_SECONDS = 0.1
+
+
+class Sequencer:
+    """Any thread may call it."""
+
+    def __init__(self, join: Callable[[], Member] | None) -> None:
+        self._join = join
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._begun = threading.Condition(self._lock)
+        self._member: Member | None = None
+        self._failure: BaseException | None = None
+        self._unfinished: collections.deque[Job] = collections.deque()
+        # Each with the job that must end first, and whether it needs the member.
+        self._backlog: collections.deque[tuple[Job, Job | None, bool]]
+        self._backlog = collections.deque()
+        self._starter: threading.Thread | None = None
+
+    @property
+    def forked(self) -> bool:
+        return self._process != os.getpid()
+
+    def member(self) -> Member:
+        """Joins if need be, which only the thread that is beginning a job may do."""
+        if self._member is None:
+            assert self._join is not None
+            member = self._join()
+            with self._lock:
+                self._member = member
+                if self._failure is not None:
+                    member.close()
+        return self._member
+
+    def submit(self, job: Job, *, aggregated: bool) -> None:
+        self._check_process()
+        if self._unfinished:
+            self.wait(self._unfinished_or(job), 0)
+        with self._lock:
+            if self._failure is not None:
+                self._end(job, self._failure)
+                return
+            after = self._last_needed_by(job)
+            joins = aggregated and self._member is None and self._join is not None
+            self._unfinished.append(job)
+            if not (self._backlog or after or joins):
+                self._begin(job)
+                return
+            self._backlog.append((job, after, joins))
+            if len(self._backlog) == 1:
+                self._starter = threading.Thread(
+                    target=self._work_off_backlog, name="switchml-begin", daemon=True
+                )
+                self._starter.start()
+
+    def wait(self, job: Job, seconds: float = math.inf) -> bool:
+        """Returns whether the job has ended, well or not."""
+        self._check_process()
+        deadline = time.monotonic() + seconds
+        try:
+            while not job.done:
+                first = self._unfinished_or(job, 0)
+                if self._try_to_end(first, min(deadline, first.deadline)):
+                    continue
+                if time.monotonic() >= first.deadline:
+                    self.fail(_overdue())
+                elif time.monotonic() >= deadline:
+                    return False
+        except BaseException as error:
+            self.fail(_interrupted(error))
+            raise
+        return True
+
+    def wait_for_tensors_of(self, job: Job) -> None:
+        """For a job that is not submitted, since not every rank takes part in it."""
+        with self._lock:
+            needed = [other for other in self._unfinished if job.depends_on(other)]
+        if needed:
+            self.wait(needed[-1])
+
+    def wait_until_begun(self, seconds: float | None) -> bool:
+        with self._lock:
+            return self._begun.wait_for(lambda: not self._backlog, seconds)
+
+    def drain(self, seconds: float = math.inf) -> None:
+        with self._lock:
+            last = self._unfinished[-1] if self._unfinished else None
+        if last is not None:
+            self.wait(last, seconds)
+
+    def fail(self, cause: BaseException) -> None:
+        """Fails every unfinished and later job, here and on the other ranks."""
+        with self._lock:
+            if self._member is not None:
+                self._member.abort()
+            self._stop(cause)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._member is not None:
+                self._member.close()
+            self._stop(Error(ErrorCode.ABORTED, "the process group was destroyed"))
+        if self._starter not in (None, threading.current_thread()):
+            assert self._starter is not None
+            self._starter.join(_LONGEST_SLEEP_SECONDS)
+
+    def _check_process(self) -> None:
+        if self.forked:
+            raise invalid(
+                "this process was forked from the one that made the process group; "
+                "call collectives only there"
+            )
+
+    def _unfinished_or(self, job: Job, index: int = -1) -> Job:
+        try:
+            return self._unfinished[index]
+        except IndexError:  # Another thread has just ended them.
+            return job
+
+    def _last_needed_by(self, job: Job) -> Job | None:
+        newest_first = reversed(self._unfinished)
+        for earlier in itertools.islice(newest_first, _MAX_JOBS_IN_FLIGHT):
+            if job.depends_on(earlier):
+                return earlier
+        return next(newest_first, None)
+
+    def _begin(self, job: Job) -> None:
+        assert job.begin is not None
+        try:
+            job.begin(job)
+            job.begin = None
+        except Exception as error:
+            # Part of it may be under way, so the ranks are no longer in step.
+            self.fail(error)
+        except BaseException as error:
+            self.fail(_interrupted(error))
+            raise
+
+    def _work_off_backlog(self) -> None:
+        while True:
+            with self._lock:
+                if not self._backlog:
+                    return
+                job, after, joins = self._backlog[0]
+            try:
+                if joins:
+                    self.member()
+                if after is not None:
+                    self.wait(after)
+            except Exception as error:
+                self.fail(error)
+            with self._lock:
+                if self._failure is not None:
+                    return
+                self._backlog.popleft()
+                self._begin(job)
+                self._begun.notify_all()
+                if not self._backlog:
+                    return
+
+    def _try_to_end(self, job: Job, deadline: float) -> bool:
+        if job.begin is not None:
+            with self._lock:
+                seconds = min(deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
+                if not self._begun.wait_for(lambda: job.begin is None, seconds):
+                    return False
+        try:
+            for step in job.steps:
+                if not step.wait(deadline - time.monotonic()):
+                    return False
+        except RuntimeError as error:
+            # Later jobs may have been given this one's output.
+            self.fail(error)
+            return True
+        with self._lock:
+            if not job.done:
+                try:
+                    job.run_epilogue()
+                except RuntimeError as error:
+                    self._end(job, error)
+                else:
+                    self._end(job, None)
+                self._unfinished.popleft()
+        return True
+
+    def _stop(self, cause: BaseException) -> None:
+        if self._failure is None:
+            self._failure = cause
+        self._backlog.clear()
+        while self._unfinished:
+            self._end(self._unfinished.popleft(), self._failure)
+        self._begun.notify_all()
+
+    def _end(self, job: Job, error: BaseException | None) -> None:
+        job.error = error
+        job.done = True
+        job.begin = None
+        job.steps, job.epilogue = [], []
+
+
+def _overdue() -> Error:
+    return Error(
+        ErrorCode.TIMEOUT,
+        "a collective timed out; check that every rank calls it, or allow it longer",
+    )
+
+
+def _interrupted(error: BaseException) -> Error:
+    return Error(
+        ErrorCode.ABORTED,
+        f"a collective was interrupted by {type(error).__name__}; destroy the "
+        "process group and make a new one",
+    )
