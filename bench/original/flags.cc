@@ -18,7 +18,7 @@ void AddFlag(CLI::App& app, const Key& key, const std::string& help) {
     const absl::Status status = key.Set(text);
     if (!status.ok()) throw UsageError(MessageOf(status));
   };
-  app.add_option_function<std::string>(std::string(key.name), set,
+  app.add_option_function<std::string>(absl::StrCat(key.name), set,
                                        absl::StrCat(help, " (", key.Get(), ")"))
       ->type_name(std::holds_alternative<bool*>(key.field) ? "true|false"
                                                            : "VALUE")

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "integrations/original/text_file.h"
 #include "lib/support/status.h"
 #include "lib/support/text.h"
@@ -34,7 +35,7 @@ absl::string_view BareCell(absl::string_view cell) {
 }
 
 // Spreadsheets use a semicolon where the comma belongs to numbers, and pad rows
-// with empty cells, which this drops from both ends.
+// with empty cells, which this drops from the end.
 Cells SplitCells(absl::string_view line) {
   char separator = ',';
   for (const char other : {';', '\t'}) {
@@ -48,8 +49,7 @@ Cells SplitCells(absl::string_view line) {
   for (size_t at = 0; at <= line.size(); ++at) {
     if (at < line.size() && line[at] == '"') quoted = !quoted;
     if (at < line.size() && (quoted || line[at] != separator)) continue;
-    const absl::string_view cell = BareCell(line.substr(start, at - start));
-    if (!cell.empty() || !cells.empty()) cells.push_back(cell);
+    cells.push_back(BareCell(line.substr(start, at - start)));
     start = at + 1;
   }
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
@@ -82,23 +82,38 @@ bool HasFigures(const Cells& cells) {
          std::ranges::count_if(cells, is_figure) > 1;
 }
 
-// Names are ignored, but columns that are plainly out of order would be
-// misread.
-absl::Status CheckHeader(const Cells& cells) {
-  if (cells.size() != kColumns.size()) return absl::OkStatus();
-  for (size_t column = 0; column < cells.size(); ++column) {
-    const std::string name = absl::AsciiStrToLower(cells[column]);
-    const auto is_named = [&](const char* word) {
-      return absl::StrContains(name, word);
-    };
-    if (!is_named(kColumnWords[column]) &&
-        std::ranges::any_of(kColumnWords, is_named)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("column ", column + 1, " is ", Excerpt(cells[column]),
-                       ", out of order; ", kColumnsRemedy));
-    }
+// Where a row has each of kColumns, and how many cells it may have.
+struct ColumnPlaces {
+  std::array<size_t, kColumns.size()> of = {0, 1, 2, 3};
+  size_t width = kColumns.size();
+};
+
+// The one cell of `header` that has the column's word.
+std::optional<size_t> FindHeading(const Cells& header, size_t column) {
+  const auto has_word = [&](absl::string_view cell) {
+    return absl::StrContains(absl::AsciiStrToLower(cell), kColumnWords[column]);
+  };
+  if (std::ranges::count_if(header, has_word) != 1) return std::nullopt;
+  return std::ranges::find_if(header, has_word) - header.begin();
+}
+
+// The original ignores the names, and so misreads columns that were moved.
+absl::StatusOr<ColumnPlaces> PlaceColumns(const Cells& header) {
+  ColumnPlaces named = {.width = header.size()};
+  std::set<size_t> distinct;
+  std::optional<size_t> moved;
+  for (size_t column = 0; column < kColumns.size(); ++column) {
+    const std::optional<size_t> place = FindHeading(header, column);
+    if (!place && column > 0) continue;  // The index has many names.
+    named.of[column] = place.value_or(0);
+    distinct.insert(named.of[column]);
+    if (named.of[column] != column) moved = place;
   }
-  return absl::OkStatus();
+  if (distinct.size() == kColumns.size()) return named;
+  if (!moved) return ColumnPlaces();
+  return absl::InvalidArgumentError(
+      absl::StrCat("column ", *moved + 1, " is ", Excerpt(header[*moved]),
+                   ", out of order; ", kColumnsRemedy));
 }
 
 class ModelReader {
@@ -108,29 +123,32 @@ class ModelReader {
     if (line.front() == '#') return absl::OkStatus();
     const Cells cells = SplitCells(line);
     if (cells.empty()) return absl::OkStatus();
-    if (!headed_ && layers_.empty()) {
-      // pandas numbers the columns that have no names.
-      const bool numbered = cells == Cells{"0", "1", "2", "3"};
-      if (numbered || !HasFigures(cells)) {
-        headed_ = cells.size() == kColumns.size();
-        return CheckHeader(cells);
-      }
+    // pandas numbers the columns that have no names.
+    if (headed_ || !layers_.empty() ||
+        (HasFigures(cells) && cells != Cells{"0", "1", "2", "3"})) {
+      return ReadLayer(cells);
     }
-    return ReadLayer(cells);
+    if (cells.size() < kColumns.size()) return absl::OkStatus();  // A title.
+    headed_ = true;
+    SWITCHML_ASSIGN_OR_RETURN(places_, PlaceColumns(cells));
+    return absl::OkStatus();
   }
 
   std::vector<Layer>& layers() { return layers_; }
 
  private:
   absl::Status ReadLayer(const Cells& cells) {
-    if (cells.size() != kColumns.size()) {
+    if (cells.size() <= std::ranges::max(places_.of) ||
+        cells.size() > places_.width) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "the row has ", cells.size(), " columns; ", kColumnsRemedy));
+          "the row has ", cells.size(),
+          cells.size() == 1 ? " column; " : " columns; ", kColumnsRemedy));
     }
     std::array<uint64_t, kColumns.size()> numbers = {};
     for (size_t column = 0; column < numbers.size(); ++column) {
-      SWITCHML_ASSIGN_OR_RETURN(numbers[column],
-                                ParseCell(kColumns[column], cells[column]));
+      SWITCHML_ASSIGN_OR_RETURN(
+          numbers[column],
+          ParseCell(kColumns[column], cells[places_.of[column]]));
     }
     numel_ += numbers[1];
     if (numel_ > kMaxModelNumber) {
@@ -144,6 +162,7 @@ class ModelReader {
   }
 
   bool headed_ = false;
+  ColumnPlaces places_;
   std::vector<Layer> layers_;
   uint64_t numel_ = 0;
 };

@@ -10,7 +10,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "integrations/original/config_keys.h"
 #include "integrations/original/text_file.h"
 #include "lib/support/status.h"
@@ -122,6 +121,11 @@ absl::StatusOr<ConfigFile> LoadConfig(const std::vector<std::string>& paths,
       continue;
     }
     SWITCHML_RETURN_IF_ERROR(bytes.status());
+    if (absl::StripAsciiWhitespace(*bytes).empty()) {
+      log.Warn(Quoted(path) +
+               " is empty, so backend = dummy; to sum with other workers, "
+               "write backend = udp below [general]");
+    }
     SWITCHML_ASSIGN_OR_RETURN(Config config,
                               ParseConfig(path, *std::move(bytes)));
     log.Info("read " + Quoted(path));

@@ -60,7 +60,8 @@ std::string Assign(const Key& key, absl::string_view text, std::string& field) {
   std::string value(text);
   if (key.is_host) {
     const absl::StatusOr<HostPort> name = HostPort::Parse(value, 0);
-    if (!name.ok() || name->port != 0) {
+    if (!name.ok() || name->port != 0 ||
+        std::ranges::count(name->host, ':') == 1) {
       return "use an address or a host's name, with no port";
     }
     value = name->host;

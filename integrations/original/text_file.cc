@@ -90,7 +90,7 @@ absl::Status ForEachLine(const std::string& path, std::string bytes,
 
 std::string Excerpt(absl::string_view text) {
   constexpr size_t kShownBytes = 60;
-  return Quoted(std::string(text.substr(0, kShownBytes))) +
+  return Quoted(absl::StrCat(text.substr(0, kShownBytes))) +
          (text.size() > kShownBytes ? "..." : "");
 }
 

@@ -154,6 +154,7 @@ TEST(ConfigTest, AFaultIsNamedWithItsLineAndRemedyAndChangesNothing) {
       {"instant_job_completion = 2",
        R"(instant_job_completion is "2"; use true)"},
       {"controller_ip = a:1", R"(controller_ip is "a:1"; use an address)"},
+      {"controller_ip = [a:1]", R"(controller_ip is "[a:1]"; use)"},
       {"rank = \x1b[2J%s{}", R"(rank is "\x1b[2J%s{}"; use)"},
       {"rank = " + std::string(9999, '9'),
        "rank is \"" + std::string(60, '9') + "\"...; use"}};

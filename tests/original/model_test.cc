@@ -33,6 +33,9 @@ TEST(ModelTest, HoweverAFileIsSavedItReadsAlike) {
   savings["no header"] = kRows;
   savings["other names"] = absl::StrCat("a,\"b, c\",d,e\n", kRows);
   savings["numbered columns"] = absl::StrCat("0,1,2,3\n", kRows);
+  savings["moved and added columns"] =
+      ",backward,name,forward,numel,index,note\n"
+      "7,93000,conv,41000,1728,0,big\n8,0,relu,700,0,1\n9,2,fc,1,5e9,2,\n";
   savings["title"] = "sep=,\nMy model,,,\n" + clean;
   add("semicolons", ",", ";");
   add("tabs", ",", "\t");
@@ -66,7 +69,7 @@ TEST(ModelTest, AFaultIsNamedWithItsLineAndRemedy) {
       {"conv,8,2,3\n", R"(m.csv:1: layer index is "conv")"},
       {header + "0,1e12,2,3\n1,1,2,3\n",
        "m.csv:3: the layers so far have more"},
-      {"layer,numel,backward,forward\n0,8,2,3\n",
+      {"layer,size,backward,other\n0,8,2,3\n",
        R"(m.csv:1: column 3 is "backward", out of order)"}};
   for (const auto& [text, message] : faults) {
     EXPECT_THAT(MessageOf(original::ParseModel("m.csv", text).status()),

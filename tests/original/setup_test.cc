@@ -44,6 +44,12 @@ TEST(SetupTest, TheHostsFileIsReadOnlyIfThereIsNoCommonOne) {
   ExpectPhrases(Shown(folder), {"sum 9\n"});
 }
 
+TEST(SetupTest, AnEmptyFileDrawsAWarning) {
+  const Folder folder;
+  folder.Save("switchml.cfg", "\n");
+  ExpectPhrases(Shown(folder), {"is empty, so backend = dummy", "sum 1\n"});
+}
+
 TEST(SetupTest, OurVariablesOverrideTheFile) {
   const Folder folder("rank = 9\nnum_workers = 2\ncontroller_port = 1");
   ExpectPhrases(Shown(folder, {{"SWITCHML_RANK", "2"},
