@@ -11,7 +11,8 @@ test_packages=(
   ccache libbenchmark-dev libgmock-dev libgtest-dev
   ethtool iproute2 libgloo-dev libopenmpi-dev nftables openmpi-bin openssl python3 util-linux
 )
-lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
+# Unlike older ones, this clang-tidy skips system headers: five times as fast.
+lint_packages=(clang-format clang-tidy-22 git python3-venv shellcheck)
 sanitizer_packages=(clang libclang-rt-dev llvm) # llvm turns addresses into lines.
 
 # Installs those of the named packages that are missing.

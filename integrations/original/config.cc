@@ -13,9 +13,10 @@
 namespace switchml {
 
 bool Config::LoadFromFile(std::string path) {
+  std::vector<std::string> paths;
+  if (!path.empty()) paths.push_back(std::move(path));
   absl::StatusOr<original::ConfigFile> file = original::LoadConfig(
-      path.empty() ? original::ConfigPaths() : std::vector{std::move(path)},
-      original::AdviceLog());
+      paths.empty() ? original::ConfigPaths() : paths, original::AdviceLog());
   if (absl::IsNotFound(file.status())) return false;
   if (!file.ok()) {
     throw Error(ErrorCode::kInvalidArgument, MessageOf(file.status()));

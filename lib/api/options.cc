@@ -45,9 +45,8 @@ std::optional<std::string> LauncherJobId() {
   // Without a rendezvous id, torchrun calls every job "none".
   std::optional<std::string> id = Variable("TORCHELASTIC_RUN_ID");
   if (id && *id != "none") return id;
-  if (Variable("OMPI_COMM_WORLD_RANK") && (id = Variable("PMIX_NAMESPACE"))) {
-    return id;
-  }
+  id = Variable("PMIX_NAMESPACE");
+  if (id && Variable("OMPI_COMM_WORLD_RANK")) return id;
   id = Variable("SLURM_JOB_ID");
   if (const std::optional<std::string> rendezvous = TorchRendezvous()) {
     return id ? absl::StrCat(*id, "@", *rendezvous) : *rendezvous;

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 
 namespace spdlog {
-class logger;
+class logger;  // NOLINT(readability-identifier-naming)
 }  // namespace spdlog
 
 namespace switchml {

@@ -35,6 +35,7 @@ TEST(DetectionTest, AKilledRankIsNamedToAllTheOthers) {
 TEST(DetectionTest, ARankThatLeavesEarlyIsNamedWithItsCount) {
   const Cluster cluster;
   std::vector<Process> job;
+  job.reserve(3);
   for (int rank = 0; rank < 3; ++rank) {
     job.push_back(
         cluster.StartRank(rank, 3, Steps(rank == 2 ? 41 : 42, "int:10")));
@@ -280,6 +281,7 @@ TEST_P(MismatchTest, EveryRankIsToldWhoCalledWhat) {
       {.flags = tofino ? Steps{"--emulate", "tofino"} : Steps{},
        .env = {{"SWITCHML_THREADS", "2"}}});
   std::vector<Process> job;
+  job.reserve(3);
   for (int rank = 0; rank < 3; ++rank) {
     job.push_back(cluster.StartRank(
         rank, 3, {"int:7", rank == 0 ? quarrel.odd_step : quarrel.step}));

@@ -32,7 +32,7 @@ TEST(LifeCycleTest, AbortFromAnotherThreadEndsABlockedCallAndTellsThePeers) {
   std::latch aborted(1);
   cluster.RunRanks(2, [&](Communicator& comm) {
     if (comm.rank() == 0) {
-      auto aborter = std::async(std::launch::async, [&] {
+      [[maybe_unused]] auto aborter = std::async(std::launch::async, [&] {
         while (comm.counters().queries == 0) std::this_thread::yield();
         comm.Abort();
       });
@@ -66,7 +66,8 @@ TEST(LifeCycleTest, AfterAbortNoBufferIsTouchedAndTheInputIsIntact) {
           std::vector<Request> requests(4);
           for (Request& request : requests) request = StartSum(comm, in, out);
           std::this_thread::sleep_for(milliseconds(round * comm.rank()));
-          auto twin = std::async(std::launch::async, [&] { comm.Abort(); });
+          [[maybe_unused]] auto twin =
+              std::async(std::launch::async, [&] { comm.Abort(); });
           comm.Abort();
           std::ranges::fill(out, -1);
           std::this_thread::sleep_for(milliseconds(20));
