@@ -13,62 +13,23 @@ import argparse
 import dataclasses
 import itertools
 import os
-import shutil
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import cases
 import measure
 import network
 import report
 import sandbox
+from arguments import between, list_of, one_of
 from cases import Case
 from errors import BenchError
 from libraries import Gloo, Library, OpenMpi, SwitchMl
 
-_T = TypeVar("_T")
-_Number = TypeVar("_Number", int, float)
-
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _NAMES = (SwitchMl.name, Gloo.name, OpenMpi.name)
-
-
-def _list_of(parse: Callable[[str], _T]) -> Callable[[str], list[_T]]:
-    def parse_list(text: str) -> list[_T]:
-        try:
-            return [parse(item.strip()) for item in text.split(",")]
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return parse_list
-
-
-def _between(low: _Number, high: _Number) -> Callable[[str], _Number]:
-    """Parses a number of the same type as the bounds."""
-
-    def parse(text: str) -> _Number:
-        kind = "whole number" if isinstance(low, int) else "number"
-        error = argparse.ArgumentTypeError(
-            f'"{text}" is not a {kind} from {low:g} to {high:g}'
-        )
-        try:
-            value = type(low)(text)
-        except ValueError:
-            raise error from None
-        if not low <= value <= high:
-            raise error
-        return value
-
-    return parse
-
-
-def _library_name(text: str) -> str:
-    if text not in _NAMES:
-        raise ValueError(f'"{text}" is not one of {", ".join(_NAMES)}')
-    return text
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -82,21 +43,21 @@ def make_parser() -> argparse.ArgumentParser:
     ).add_argument
     add(
         "--workers",
-        type=_list_of(_between(2, cases.MAX_WORKERS)),
+        type=list_of(between(2, cases.MAX_WORKERS)),
         help="one rank each (4)",
     )
     add(
         "--rate",
-        type=_list_of(cases.parse_rate),
+        type=list_of(cases.parse_rate),
         help="of each worker's link, or none for unshaped (1gbit)",
     )
-    add("--size", type=_list_of(cases.parse_size), help="of the tensor (16MiB)")
+    add("--size", type=list_of(cases.parse_size), help="of the tensor (16MiB)")
 
     add = parser.add_argument_group("the network, in every case").add_argument
-    add("--mtu", type=_between(576, 65535), default=1500, help="of every link (1500)")
+    add("--mtu", type=between(576, 65535), default=1500, help="of every link (1500)")
     add(
         "--loss",
-        type=_between(0.0, 50.0),
+        type=between(0.0, 50.0),
         default=0.0,
         metavar="PERCENT",
         help="drop at random on the bridge; an offloaded burst is dropped whole",
@@ -111,21 +72,21 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("measuring").add_argument
     add(
         "--only",
-        type=_list_of(_library_name),
+        type=list_of(one_of(_NAMES)),
         default=_NAMES,
         metavar="LIBRARIES",
         help=f"some of {','.join(_NAMES)}",
     )
-    add("--repeats", type=_between(1, 100), default=3, help="runs of each library (3)")
+    add("--repeats", type=between(1, 100), default=3, help="runs of each library (3)")
     add(
         "--seconds",
-        type=_between(0.01, 600.0),
+        type=between(0.01, 600.0),
         default=0.7,
         help="roughly how long each run measures (0.7)",
     )
     add(
         "--timeout",
-        type=_between(0.01, 86400.0),
+        type=between(0.01, 86400.0),
         metavar="SECONDS",
         help="the limit of each run (a minute, and more for a long case)",
     )
@@ -179,9 +140,7 @@ def _check_programs(chosen: Sequence[Case], libraries: Sequence[Library]) -> Non
                     f"{program} is missing; {install}run `cmake --preset dev &&"
                     " cmake --build --preset dev`, or see --build and --only"
                 )
-    for name, package in required.items():
-        if not shutil.which(name):
-            raise BenchError(f"{name} is not on the PATH; install {package}")
+    network.check_programs(required)
 
 
 def _compare(

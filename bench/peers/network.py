@@ -8,6 +8,7 @@ worker n --tbf--+
 import contextlib
 import dataclasses
 import json
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -80,6 +81,12 @@ def required_programs(case: Case) -> dict[str, str]:
     if not case.offload:
         programs["ethtool"] = "ethtool"
     return programs
+
+
+def check_programs(required: dict[str, str]) -> None:
+    for name, package in required.items():
+        if not shutil.which(name):
+            raise BenchError(f"{name} is not on the PATH; install {package}")
 
 
 def congestion_controls() -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from errors import RunError, RunTimeoutError
+from sandbox import pidfd_open
 
 _LOG_LINES = 15  # Of each process, in an error.
 
@@ -74,7 +75,7 @@ class Group:
             # Sleeping on these, not polling, leaves the cores to the ranks.
             running = {}
             for process in self._processes:
-                descriptor = os.pidfd_open(process.popen.pid)
+                descriptor = pidfd_open(process.popen.pid)
                 cleanup.callback(os.close, descriptor)
                 running[descriptor] = process
             while any(process in awaited for process in running.values()):

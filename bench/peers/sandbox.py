@@ -19,7 +19,8 @@ from errors import NoNamespacesError
 # A private tmpfs inside. It covers the folder in which MPI leaves files too.
 SCRATCH = Path("/dev/shm")
 
-# From <sched.h>, <sys/mount.h> and <sys/prctl.h>; os.unshare needs Python 3.12.
+# From <sched.h>, <sys/mount.h>, <sys/prctl.h> and <sys/syscall.h>. os.unshare
+# needs Python 3.12, and conda-forge's Python lacks os.pidfd_open.
 _CLONE_NEWNS = 0x00020000
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWPID = 0x20000000
@@ -27,6 +28,7 @@ _CLONE_NEWNET = 0x40000000
 _MS_NOSUID_NODEV_NOEXEC = 0xE
 _MS_REC_PRIVATE = 0x44000
 _PR_SET_PDEATHSIG = 1
+_SYS_PIDFD_OPEN = 434
 
 _REMEDY = (
     "run as root (in a container, a privileged one), or allow user namespaces"
@@ -40,7 +42,7 @@ def run(function: Callable[[], int]) -> int:
         _unshare()
     except OSError as error:
         raise NoNamespacesError(f"cannot make namespaces: {error}; {_REMEDY}") from None
-    parent = os.pidfd_open(os.getpid())
+    parent = pidfd_open(os.getpid())
     child = os.fork()
     if child == 0:
         os._exit(_run_child(function, parent))
@@ -49,10 +51,17 @@ def run(function: Callable[[], int]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _libc(name: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
+def pidfd_open(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    return _libc("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+
+
+def _libc(name: str, *arguments: object) -> int:
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
+    if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result
 
 
 def _unshare() -> None:

@@ -1,0 +1,46 @@
+"""Parsers of flags' values, for argparse."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_Number = TypeVar("_Number", int, float)
+
+
+def list_of(parse: Callable[[str], _T]) -> Callable[[str], list[_T]]:
+    def parse_list(text: str) -> list[_T]:
+        try:
+            return [parse(item.strip()) for item in text.split(",")]
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_list
+
+
+def between(low: _Number, high: _Number) -> Callable[[str], _Number]:
+    """Parses a number of the same type as the bounds."""
+
+    def parse(text: str) -> _Number:
+        kind = "whole number" if isinstance(low, int) else "number"
+        error = argparse.ArgumentTypeError(
+            f'"{text}" is not a {kind} from {low:g} to {high:g}'
+        )
+        try:
+            value = type(low)(text)
+        except ValueError:
+            raise error from None
+        if not low <= value <= high:
+            raise error
+        return value
+
+    return parse
+
+
+def one_of(names: Sequence[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in names:
+            raise ValueError(f'"{text}" is not one of {", ".join(names)}')
+        return text
+
+    return parse
