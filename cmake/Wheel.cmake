@@ -8,3 +8,8 @@ install(TARGETS ${wheel_commands} DESTINATION bin COMPONENT wheel EXCLUDE_FROM_A
 # A wheel has no symbolic links, so it gets one file, with the name that is loaded.
 install(PROGRAMS "$<TARGET_FILE:switchml>" DESTINATION lib
         RENAME "$<TARGET_SONAME_FILE_NAME:switchml>" COMPONENT wheel EXCLUDE_FROM_ALL)
+# With a run path of its own it would ignore the interpreter's. Under conda it would
+# then load the system's libstdc++, which is too old for a PyTorch imported later.
+install(CODE [[file(RPATH_REMOVE FILE
+                    "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/$<TARGET_SONAME_FILE_NAME:switchml>")]]
+        COMPONENT wheel EXCLUDE_FROM_ALL)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from switchml.torch._carriers import Carrier
-from switchml.torch._job import Job, overlap, plain, scratch, span
+from switchml.torch._job import Job, is_plain, overlap, plain, scratch, span
 from switchml.torch._reductions import Reduction
 
 # Below this, a copy of each rank's part costs less than a collective for each.
@@ -64,10 +64,11 @@ class Collectives:
                 job.copy_later(out, part)
             self._carrier.all_gather(job, plain(tensor), whole)
             return
-        data = plain(tensor)
-        if overlap([span(data)], [span(out) for out in outs]):
-            data = data.detach().clone()
-        job.copy_later(outs[self._rank], data)
+        data, own = plain(tensor), outs[self._rank]
+        if not (is_plain(own) and own.data_ptr() == data.data_ptr()):
+            if overlap([span(data)], [span(out) for out in outs]):
+                data = data.detach().clone()
+            job.copy_later(own, data)
         for root, out in enumerate(outs):
             part = data if root == self._rank else job.target(out)
             self._carrier.broadcast(job, part, root)

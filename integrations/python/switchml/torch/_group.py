@@ -6,6 +6,7 @@ which breaks is_completed() and a recv() from any source.
 """
 
 import atexit
+import contextlib
 import datetime
 import math
 import os
@@ -49,7 +50,7 @@ class Group(dist.ProcessGroup):
 
         aggregates = 1 < size <= MAX_RANKS
         self._controller = None
-        self._options: dict[str, object] = {}
+        self._options: dict[str, Any] = {}
         if aggregates:
             found, self._controller = _rendezvous.find_controller(
                 meeting.store, rank, size, timeout
@@ -83,7 +84,16 @@ class Group(dist.ProcessGroup):
 
     def _join(self) -> _member.Member:
         # Gloo knows at once of a rank that has died. The controller never met it.
-        self._stock.barrier(c10d.BarrierOptions()).wait()
+        arrival = self._stock.barrier(c10d.BarrierOptions())
+        seconds = self._options["timeout"]
+        # Its wait() would abort the process if it returned while Python finalizes.
+        if not _rendezvous.poll(arrival.is_completed, seconds):
+            raise Error(
+                ErrorCode.TIMEOUT,
+                f"some rank did not make this group's first call within {seconds:g} s; "
+                "check that every rank does, or allow it longer",
+            )
+        arrival.wait()
         return _member.join(self._options)
 
     # The life cycle.
@@ -468,15 +478,21 @@ def _session_options(options: Any, name: str) -> dict[str, object]:
         return os.fsencode(text)[:_NAME_BYTES].decode(errors="ignore")
 
     job = os.environ.get("SWITCHML_SESSION", "").strip() or "torch"
-    chosen: dict[str, object] = {
+    return {
         "session": f"{cut(job)}-{cut(options.group_id)}-{name}",
         "rank": options.group_rank,
         "world_size": options.group_size,
+        "timeout": _timeout_seconds(options.timeout),
     }
-    is_default = options.timeout == dist.default_pg_timeout
-    if not (is_default and os.environ.get("SWITCHML_TIMEOUT", "").strip()):
-        chosen["timeout"] = options.timeout.total_seconds()
-    return chosen
+
+
+def _timeout_seconds(timeout: datetime.timedelta) -> float:
+    """The group's, unless that is only PyTorch's default and ours has been set."""
+    if timeout == dist.default_pg_timeout:
+        with contextlib.suppress(ValueError):
+            if (seconds := float(os.environ.get("SWITCHML_TIMEOUT", ""))) > 0:
+                return seconds
+    return timeout.total_seconds()
 
 
 _open_groups: list[Group] = []

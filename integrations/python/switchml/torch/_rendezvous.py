@@ -10,6 +10,7 @@ import json
 import os
 import secrets
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -45,13 +46,24 @@ def _get(store: dist.Store, key: str, timeout: datetime.timedelta) -> str:
     return str(store.get(key).decode())
 
 
+def poll(condition: Callable[[], bool], seconds: float) -> bool:
+    """Returns whether `condition` came true in time. Only for setting a group up."""
+    deadline = time.monotonic() + seconds
+    pause = _FIRST_PAUSE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+    return True
+
+
 def _answer_all(
     store: dist.Store, name: str, size: int, timeout: datetime.timedelta
 ) -> None:
-    deadline = time.monotonic() + timeout.total_seconds()
-    pause = _FIRST_PAUSE_SECONDS
     waiting = set(range(1, size))
-    while True:
+
+    def all_have_heard() -> bool:
         for rank in sorted(waiting):
             if not store.check([f"question/{rank}"]):
                 continue
@@ -61,15 +73,13 @@ def _answer_all(
                 waiting.remove(rank)
             else:
                 store.set(f"answer/{question}", name)
-        if not waiting:
-            return
-        if time.monotonic() > deadline:
-            raise dist.DistStoreError(
-                f"ranks {sorted(waiting)} of {size} did not create this group within "
-                f"{timeout.total_seconds():g} s; see their logs"
-            )
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return not waiting
+
+    if not poll(all_have_heard, timeout.total_seconds()):
+        raise dist.DistStoreError(
+            f"ranks {sorted(waiting)} of {size} did not create this group within "
+            f"{timeout.total_seconds():g} s; see their logs"
+        )
 
 
 def find_controller(

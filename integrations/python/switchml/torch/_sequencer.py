@@ -46,8 +46,10 @@ class Sequencer:
     def member(self) -> Member:
         """Joins if need be, which only the thread that is beginning a job may do."""
         if self._member is None:
-            assert self._join is not None
-            member = self._join()
+            join = self._join
+            if join is None:
+                raise _destroyed()
+            member = join()
             with self._lock:
                 self._member = member
                 if self._failure is not None:
@@ -121,10 +123,11 @@ class Sequencer:
         with self._lock:
             if self._member is not None:
                 self._member.close()
-            self._stop(Error(ErrorCode.ABORTED, "the process group was destroyed"))
-        if self._starter not in (None, threading.current_thread()):
-            assert self._starter is not None
-            self._starter.join(_LONGEST_SLEEP_SECONDS)
+            self._stop(_destroyed())
+            self._join = None  # It holds the group, and so Gloo's sockets.
+        starter = self._starter
+        if starter is not None and starter is not threading.current_thread():
+            starter.join(_LONGEST_SLEEP_SECONDS)  # A join cannot be cancelled.
 
     def _check_process(self) -> None:
         if self.forked:
@@ -218,6 +221,10 @@ class Sequencer:
         job.done = True
         job.begin = None
         job.steps, job.epilogue = [], []
+
+
+def _destroyed() -> Error:
+    return Error(ErrorCode.ABORTED, "the process group was destroyed")
 
 
 def _overdue() -> Error:

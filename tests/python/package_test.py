@@ -1,0 +1,73 @@
+"""What the installed wheel holds, and how it gets on with other packages."""
+
+import importlib.metadata
+import re
+import sys
+import tomllib
+
+import pytest
+
+from processes import ROOT, SCRIPTS, output_of, run
+
+COMMANDS = ["switchml-bench", "switchml-controller", "switchml-ctl", "switchml-run"]
+
+
+def test_the_wheel_has_one_library_and_suits_any_python():
+    wheel = importlib.metadata.distribution("switchml")
+    files = [str(file) for file in wheel.files]
+    native = sorted(file.partition("_native/")[2] for file in files if "_nat" in file)
+    assert native == [*(f"bin/{name}" for name in COMMANDS), "lib/libswitchml.so.0"]
+    assert "switchml/py.typed" in files
+    assert "Tag: py3-none-linux_" in wheel.read_text("WHEEL")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_the_packages_version(command):
+    version = importlib.metadata.version("switchml")
+    assert version in output_of(SCRIPTS / command, "--version")
+
+
+def test_the_commands_find_each_other_and_the_library():
+    bench = (SCRIPTS / "switchml-bench", "-b", "1K", "-e", "1K")
+    table = output_of(SCRIPTS / "switchml-run", "-n", 2, "--", *bench, PATH="/nowhere")
+    assert "1024" in table
+
+
+def test_a_failed_build_names_the_debian_packages(tmp_path):
+    hidden = "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON"
+    finished = run("cmake", "-S", ROOT, "-B", tmp_path, hidden)
+    assert finished.returncode != 0
+    assert "apt-get install libhwy-dev\n" in finished.stderr
+
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    message = settings["tool"]["scikit-build"]["messages"]["after-failure"]
+    script = (ROOT / "scripts/packages.sh").read_text()
+    needed = re.search(r"build_packages=\((.*?)\)", script, re.DOTALL)[1].split()
+    assert set(needed) <= set(message.split())
+
+
+def test_importing_it_imports_neither_numpy_nor_torch():
+    program = "import sys, switchml; print({'numpy', 'torch'} & set(sys.modules))"
+    assert output_of(sys.executable, "-c", program) == "set()\n"
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_it_works_beside_another_grpc_and_torch(software, ours_first):
+    ours = "import switchml; comm = switchml.Communicator(rank=0, world_size=1)"
+    theirs = f"import grpc, torch; channel = grpc.insecure_channel('{software}')"
+    program = f"""
+{ours if ours_first else theirs}
+{theirs if ours_first else ours}
+health = channel.unary_unary("/grpc.health.v1.Health/Check")(b"")
+data = torch.arange(3)
+comm.all_reduce(data)
+print(health, data.tolist(), "switchml" in torch.distributed.Backend.backend_list)
+"""
+    printed = output_of(
+        sys.executable,
+        "-c",
+        program,
+        SWITCHML_CONTROLLER=software,
+        no_proxy="127.0.0.1",
+    )
+    assert printed == "b'\\x08\\x01' [0, 1, 2] True\n"

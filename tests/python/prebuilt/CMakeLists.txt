@@ -1,0 +1,7 @@
+# Stands in for the root project, to fill a wheel from a build that exists already.
+
+cmake_minimum_required(VERSION 3.22)
+project(prebuilt LANGUAGES NONE)
+
+add_custom_target(switchml-wheel)
+install(SCRIPT "${SWITCHML_BUILD}/cmake_install.cmake" COMPONENT wheel)

@@ -1,0 +1,112 @@
+"""Starts the processes of a test, and leaves none behind."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SCRIPTS = Path(sys.executable).parent
+PATIENCE = 120  # Seconds after which a test has hung.
+
+# Forks, since importing PyTorch takes seconds.
+context = multiprocessing.get_context("fork")
+
+
+def fork_ranks(size, function, *, killed=()):
+    """Returns each function(rank). Ranks in `killed` must die of SIGKILL instead."""
+
+    def main(rank, pipe):
+        try:
+            pipe.send((True, function(rank)))
+        except BaseException:
+            pipe.send((False, traceback.format_exc()))
+
+    ranks = []
+    try:
+        for rank in range(size):
+            reader, writer = context.Pipe(duplex=False)
+            process = context.Process(target=main, args=(rank, writer))
+            process.start()
+            writer.close()
+            ranks.append((process, reader))
+        deadline = time.monotonic() + PATIENCE
+        results, failures = [], []
+        for rank, (process, reader) in enumerate(ranks):
+            passed, result = False, "it hung"
+            if rank in killed:
+                wait_until(lambda process=process: process.exitcode is not None)
+            elif reader.poll(max(0, deadline - time.monotonic())):
+                with contextlib.suppress(EOFError):
+                    passed, result = reader.recv()
+                process.join(PATIENCE)
+            if rank in killed and process.exitcode == -signal.SIGKILL:
+                passed, result = True, None
+            elif process.exitcode != 0:
+                passed = False
+            results.append(result)
+            if not passed:
+                failures.append(f"rank {rank}, exit code {process.exitcode}: {result}")
+        assert not failures, "\n".join(failures)
+        return results
+    finally:
+        for process, _ in ranks:
+            process.kill()
+            process.join()
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run(*command, **variables):
+    """Returns the finished process, whose standard output and error are text."""
+    with subprocess.Popen(
+        [str(word) for word in command],
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=PATIENCE)
+        except BaseException:
+            process.terminate()  # So that a launcher takes its ranks with it.
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def output_of(*command, **variables):
+    finished = run(*command, **variables)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def own_controllers():
+    """The process ids of the controllers that are children of this process."""
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            head, _, tail = stat.read_text().rpartition(") ")
+            if "(switchml-contr" in head and int(tail.split()[1]) == os.getpid():
+                found.append(int(stat.parent.name))
+    return found
