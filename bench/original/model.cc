@@ -119,8 +119,7 @@ absl::StatusOr<ColumnPlaces> PlaceColumns(const Cells& header) {
 class ModelReader {
  public:
   absl::Status Read(absl::string_view line) {
-    // A comment, or a header as NumPy writes it.
-    if (line.front() == '#') return absl::OkStatus();
+    if (line.front() == '#') return ReadComment(SplitCells(line.substr(1)));
     const Cells cells = SplitCells(line);
     if (cells.empty()) return absl::OkStatus();
     // pandas numbers the columns that have no names.
@@ -137,6 +136,17 @@ class ModelReader {
   std::vector<Layer>& layers() { return layers_; }
 
  private:
+  // NumPy writes a header as a comment.
+  absl::Status ReadComment(const Cells& cells) {
+    if (headed_ || !layers_.empty() || cells.size() < kColumns.size())
+      return absl::OkStatus();
+    for (size_t column = 1; column < kColumns.size(); ++column) {
+      if (!FindHeading(cells, column)) return absl::OkStatus();
+    }
+    SWITCHML_ASSIGN_OR_RETURN(places_, PlaceColumns(cells));
+    return absl::OkStatus();
+  }
+
   absl::Status ReadLayer(const Cells& cells) {
     if (cells.size() <= std::ranges::max(places_.of) ||
         cells.size() > places_.width) {

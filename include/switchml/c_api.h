@@ -79,6 +79,7 @@ SWITCHML_API const char* switchml_version(void);
 SWITCHML_API const char* switchml_last_error(void);
 
 // Joins with the environment's options, overridden by these, which may be none.
+// A variable that cannot be read is an error all the same.
 SWITCHML_API switchml_status switchml_comm_create(
     const switchml_option* options, size_t option_count, switchml_comm** comm);
 

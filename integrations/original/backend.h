@@ -25,6 +25,10 @@ class Backend {
   // Does not wait. `tensor` has been checked.
   virtual Finish Begin(const Tensor& tensor) = 0;
 
+  // Takes the turn of a job that was refused. If the other workers ran theirs,
+  // all fail, rather than pair each later job with the wrong one.
+  virtual void Skip() {}
+
   // Makes every Finish return soon. Begin() is not called again.
   virtual void Close() = 0;
 

@@ -7,6 +7,7 @@
 #include "integrations/original/config_file.h"
 #include "integrations/original/config_keys.h"
 #include "integrations/original/messages.h"
+#include "integrations/original/setup.h"
 #include "lib/support/status.h"
 #include "switchml/context.h"
 
@@ -17,7 +18,10 @@ bool Config::LoadFromFile(std::string path) {
   if (!path.empty()) paths.push_back(std::move(path));
   absl::StatusOr<original::ConfigFile> file = original::LoadConfig(
       paths.empty() ? original::ConfigPaths() : paths, original::AdviceLog());
-  if (absl::IsNotFound(file.status())) return false;
+  if (absl::IsNotFound(file.status())) {
+    if (paths.empty()) original::FollowLauncher(*this);
+    return false;
+  }
   if (!file.ok()) {
     throw Error(ErrorCode::kInvalidArgument, MessageOf(file.status()));
   }

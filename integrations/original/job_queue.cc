@@ -74,6 +74,7 @@ std::shared_ptr<Job> JobQueue::Submit(const Tensor& tensor,
     return job;
   }
   const absl::Status fault = CheckJob(tensor, operation);
+  if (!fault.ok()) backend_->Skip();
   job->status_ = QUEUED;
   entries_.push_back(
       {job, fault.ok() ? backend_->Begin(tensor) : Backend::Finish([fault] {

@@ -42,9 +42,12 @@ class NetworkBackend final : public Backend {
         }
       };
     } catch (const Error& error) {
+      Skip();
       return [status = StatusFrom(error)] { return status; };
     }
   }
+
+  void Skip() override { BarrierAsync(comm_.value()); }
 
   void Close() override {
     last_counters_ = counters();

@@ -33,9 +33,8 @@ bool Launched(const Options& options) {
 absl::StatusOr<ConfigFile> FindConfig(const Options& options, const Log& log) {
   absl::StatusOr<ConfigFile> file = LoadConfig(ConfigPaths(), log);
   if (!absl::IsNotFound(file.status()) || !Launched(options)) return file;
-  // The launcher has said all that is needed.
   Config config;
-  config.general_.backend = "udp";
+  FollowLauncher(config);
   config.general_.num_worker_threads = options.threads;
   return ConfigFile{"", config};
 }
@@ -104,6 +103,14 @@ void FillOptions(const GeneralConfig& general, Options& options) {
 }
 
 }  // namespace
+
+void FollowLauncher(Config& config) {
+  const absl::StatusOr<Options> options = OptionsFromEnv();
+  if (options.ok() && Launched(*options) &&
+      config.general_.backend == "dummy") {
+    config.general_.backend = "udp";
+  }
+}
 
 absl::StatusOr<Setup> ResolveSetup(const Config* given) {
   const Log log = AdviceLog();

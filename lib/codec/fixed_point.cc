@@ -105,14 +105,28 @@ void RescaleExactly(const int32_t* sums, size_t count, PowerOfTwo step,
   }
 }
 
-// Where the lanes' own rounding may have carried a finite sum past `max`, this
-// gives `max`, so that Inf comes only of a sum that surely overflows.
+// A type's largest value, and the least that rounds to Inf.
+struct Limits {
+  float max;
+  double overflow;
+};
+
+Limits LimitsOf(DType dtype) {
+  if (dtype == DType::kFloat16) return {Float16::kMax, 65520};
+  if (dtype == DType::kBFloat16) return {BFloat16::kMax, 0x1.ffp127};
+  return {FLT_MAX, 0x1.ffffffp127};
+}
+
+// Where the lanes' own rounding may have carried a finite sum out of range,
+// this gives the largest value, so that Inf comes only of a sum that surely
+// overflows.
 void SpareFiniteSums(const int32_t* sums, size_t count, double step, int ranks,
-                     float max, void* floats) {
+                     Limits limits, void* floats) {
   for (size_t i = 0; i < count; ++i) {
     const double magnitude = std::fabs(sums[i] * step);
-    if (magnitude > max && magnitude - step * ranks / 2 <= max) {
-      StoreAt(floats, i, sums[i] < 0 ? -max : max);
+    if (magnitude > limits.max &&
+        magnitude - step * ranks / 2 < limits.overflow) {
+      StoreAt(floats, i, sums[i] < 0 ? -limits.max : limits.max);
     }
   }
 }
@@ -127,9 +141,7 @@ void DequantizeAny(const FixedPoint& format, const void* lanes, size_t count,
   const bool exact =
       pairs && shift <= kExponentBias &&
       (!format.average || std::has_single_bit<uint32_t>(format.ranks));
-  const float max = format.dtype == DType::kFloat16    ? Float16::kMax
-                    : format.dtype == DType::kBFloat16 ? BFloat16::kMax
-                                                       : FLT_MAX;
+  const Limits limits = LimitsOf(format.dtype);
 
   std::array<float, kBlockElements> block;
   std::array<uint32_t, kBlockElements / 2> packed;
@@ -158,8 +170,8 @@ void DequantizeAny(const FixedPoint& format, const void* lanes, size_t count,
     } else {
       Rescale<true>(sums.data(), size, step, floats);
     }
-    if (HWY_UNLIKELY(step * (pairs ? 0x1p15 : 0x1p31) > max)) {
-      SpareFiniteSums(sums.data(), size, step, format.ranks, max, floats);
+    if (HWY_UNLIKELY(step * (pairs ? 0x1p15 : 0x1p31) > limits.max)) {
+      SpareFiniteSums(sums.data(), size, step, format.ranks, limits, floats);
     }
     if (format.dtype == DType::kFloat16) {
       NarrowFloats<Float16>(block.data(), size, to);

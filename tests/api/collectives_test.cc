@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "tests/jobs/expect.h"
+#include "tests/support/elements.h"
 
 namespace switchml::testing {
 namespace {
@@ -99,6 +100,52 @@ TEST(CollectivesTest, LongPartsKeepTheirOrderWhenQueuedOnOneBuffer) {
           ASSERT_EQ(data[i], (3 * i + 3) * (i + 1 == data.size() ? 3 : 1)) << i;
         }
       });
+}
+
+// Blocks are whole packets of a switch, and each has its own kind of value. So
+// a slot meets, by turns, very unlike exponents and chunks that are redone.
+TEST(CollectivesTest, EachPacketHasItsOwnExponent) {
+  constexpr int kRanks = 3;
+  constexpr size_t kBlocks = 601;  // In each part: more than there are slots.
+  const auto block = [](DType dtype, int rank, int part, size_t index) {
+    const auto values = static_cast<Values>((index * index + index / 3 + part) %
+                                            kKindsOfValues);
+    return RandomElements(dtype, values, index + 1 < kBlocks ? 128 : 37,
+                          (index * kRanks + part) * kRanks + rank);
+  };
+  const Cluster cluster({.flags = FlagsFor(true)});
+  for (const auto& setting :
+       {std::pair{DType::kFloat32, 16}, {DType::kBFloat16, 32}}) {
+    const DType dtype = setting.first;
+    const int bits = setting.second;
+    cluster.RunRanks(
+        kRanks,
+        [&](Communicator& comm) {
+          Elements data;
+          for (size_t i = 0; i < kRanks * kBlocks; ++i) {
+            const Elements more =
+                block(dtype, comm.rank(), i / kBlocks, i % kBlocks);
+            data.insert(data.end(), more.begin(), more.end());
+          }
+          uint8_t* own = &data[data.size() / kRanks * comm.rank()];
+          ReduceScatter(comm, data.data(), own,
+                        data.size() / kRanks / SizeOf(dtype), dtype,
+                        ReduceOp::kAvg);
+          for (size_t index = 0; index < kBlocks; ++index) {
+            std::vector<Elements> inputs(kRanks);
+            for (int rank = 0; rank < kRanks; ++rank) {
+              inputs[rank] = block(dtype, rank, comm.rank(), index);
+            }
+            const Elements got(own, own + inputs[0].size());
+            ASSERT_EQ(BeyondBound(dtype, ReduceOp::kAvg, bits, inputs, got), "")
+                << index;
+            own += got.size();
+          }
+        },
+        [&](Options& options) {
+          options.encoding = "fixed" + std::to_string(bits);
+        });
+  }
 }
 
 TEST(CollectivesTest, OnlyThoseWhoNeedBytesCarryThem) {

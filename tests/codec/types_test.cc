@@ -198,6 +198,15 @@ TEST_P(Types, Fixed16KeepsAFiniteSumFinite) {
   EXPECT_EQ(FloatAt(DType::kFloat32, sums, 0), FLT_MAX);
 }
 
+TEST_P(Types, Fixed16KeepsFiniteASumThatRoundsDownToTheLargestHalf) {
+  std::vector<Elements> inputs(3);
+  AppendFloat(DType::kFloat16, 32752, inputs[0]);
+  AppendFloat(DType::kFloat16, 32752, inputs[1]);
+  AppendFloat(DType::kFloat16, 15, inputs[2]);
+  const Elements sums = InFixedPoint({DType::kFloat16, 16, 3}, inputs);
+  EXPECT_EQ(FloatAt(DType::kFloat16, sums, 0), 65504);
+}
+
 TEST_P(Types, FixedPointLeavesTheTopBinadeAndBeyondToExactSums) {
   for (const DType dtype : kNarrowFloats) {
     const double top = dtype == DType::kFloat16 ? 0x1p15 : 0x1p127;

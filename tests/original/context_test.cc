@@ -52,6 +52,19 @@ TEST(ContextTest, ABadArgumentFailsOnlyItsOwnJob) {
   }
 }
 
+TEST(ContextTest, AJobRefusedOnOneWorkerIsNotPairedWithItsNext) {
+  const Cluster cluster;
+  const Folder folder(JobLines(cluster, 2));
+  Process peer = folder.Play("one-refusal", {{"SWITCHML_RANK", "1"}});
+  ExpectScene(folder.Play("one-refusal"), {"job 0 failed: ", "rank 1"});
+  ExpectScene(std::move(peer), {"a buffer is null"});
+}
+
+TEST(ContextTest, AConfigThatFindsNoFileSumsUnderALauncher) {
+  const Folder folder;
+  ExpectScene(folder.Launch(2, {"switchml-test-context", "load-and-sum"}), {});
+}
+
 TEST(ContextTest, JobsWithDroppedHandlesOnOneBufferEachReadTheLastResult) {
   const Phrases statistics = {
       "jobs submitted 500, finished 500, failed 0; elements 500000;",

@@ -36,6 +36,9 @@ TEST(ModelTest, HoweverAFileIsSavedItReadsAlike) {
   savings["moved and added columns"] =
       ",backward,name,forward,numel,index,note\n"
       "7,93000,conv,41000,1728,0,big\n8,0,relu,700,0,1\n9,2,fc,1,5e9,2,\n";
+  savings["moved columns from NumPy"] =
+      "# numel,index,forward,backward\n"
+      "1728,0,41000,93000\n0,1,700,0\n5e9,2,1,2\n";
   savings["title"] = "sep=,\nMy model,,,\n" + clean;
   add("semicolons", ",", ";");
   add("tabs", ",", "\t");

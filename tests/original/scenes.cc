@@ -99,6 +99,27 @@ void BadArguments() {
   SCENE_CHECK(status(data, data + 4, 4) == FINISHED);
 }
 
+// Worker 1 alone has its first job refused.
+void OneRefusal() {
+  Start();
+  const bool odd = TheContext().GetConfig().general_.rank == 1;
+  const std::shared_ptr<Job> first = TheContext().AllReduceAsync(
+      odd ? nullptr : Numbers(), Numbers(), 1000, INT32, SUM);
+  const std::shared_ptr<Job> second = Sum();
+  second->WaitToComplete();
+  SCENE_CHECK(first->GetJobStatus() == FAILED);
+  SCENE_CHECK(second->GetJobStatus() == FAILED);
+}
+
+void LoadAndSum() {
+  Config config;
+  SCENE_CHECK(!config.LoadFromFile());
+  SCENE_CHECK(TheContext().Start(&config));
+  Numbers()[0] = TheContext().GetConfig().general_.rank + 1;
+  Sum()->WaitToComplete();
+  SCENE_CHECK(Numbers()[0] == 3);
+}
+
 // For three workers, whose sums wrap and yet never reach zero.
 void ManyJobs() {
   constexpr int kJobs = 500;
@@ -205,6 +226,8 @@ int main(int argc, char** argv) {
       {"idle", testing::Idle},
       {"states", testing::States},
       {"bad-arguments", testing::BadArguments},
+      {"one-refusal", testing::OneRefusal},
+      {"load-and-sum", testing::LoadAndSum},
       {"many-jobs", testing::ManyJobs},
       {"fail", testing::Fail},
       {"stop-waiters", testing::StopWaiters},

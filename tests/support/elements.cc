@@ -112,7 +112,9 @@ std::string BeyondBound(DType dtype, ReduceOp op, int bits,
                       bound + std::ldexp(0.5, format.Spacing(value)) ||
                   (std::fabs(value) == max &&
                    std::fabs(value - truth) <= 2 * bound)
-            : std::isinf(value) && std::copysign(1, value) * truth > max;
+            : std::isinf(value) &&
+                  std::copysign(1, value) * truth >=
+                      max + std::ldexp(0.5, format.Spacing(max));
     if (right) continue;
     std::ostringstream fault;
     fault << std::hexfloat << "element " << i << " is " << value << ", not "
