@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import switchml
-from processes import PATIENCE, SCRIPTS, context, die, fork_ranks, run
+from processes import BEYOND_A_WINDOW, PATIENCE, SCRIPTS, context, die, fork_ranks, run
 from switchml import ErrorCode
 
 
@@ -80,7 +80,7 @@ def test_ctrl_c_ends_a_wait_and_frees_the_buffer(job):
     interrupted = context.Event()
 
     def main(comm):
-        data = bytearray(1000)
+        data = bytearray(BEYOND_A_WINDOW)
         if comm.rank == 0:
             interrupt_soon()
             with pytest.raises(KeyboardInterrupt):

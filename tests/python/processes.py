@@ -13,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
 PATIENCE = 120  # Seconds after which a test has hung.
+# More than a rank may have in flight. A smaller sum can finish after it has left.
+BEYOND_A_WINDOW = 1 << 24
 
 # Forks, since importing PyTorch takes seconds.
 context = multiprocessing.get_context("fork")

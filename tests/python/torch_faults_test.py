@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from processes import PATIENCE, context, die, fork_ranks, wait_until
+from processes import BEYOND_A_WINDOW, PATIENCE, context, die, fork_ranks, wait_until
 
 
 def test_a_killed_rank_fails_ddps_backward_pass(torch_job):
@@ -94,15 +94,16 @@ def test_ctrl_c_ends_a_wait(torch_job, joined):
     interrupted = context.Event()
 
     def main(rank):
+        data = torch.ones(BEYOND_A_WINDOW, dtype=torch.uint8)
         group = None if joined else dist.new_group()
         if rank == 0:
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             with pytest.raises(KeyboardInterrupt):
-                dist.all_reduce(torch.ones(1), group=group)
+                dist.all_reduce(data, group=group)
             interrupted.set()
         assert interrupted.wait(PATIENCE)
         with pytest.raises(dist.DistBackendError):
-            dist.all_reduce(torch.ones(1), group=group)
+            dist.all_reduce(data, group=group)
 
     torch_job(2, main)
 
@@ -111,8 +112,9 @@ def test_abort_fails_work_in_flight_here_and_elsewhere(torch_job):
     aborted = context.Event()
 
     def main(rank):
+        data = torch.ones(BEYOND_A_WINDOW, dtype=torch.uint8)
         assert rank == 0 or aborted.wait(PATIENCE)
-        future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        future = dist.all_reduce(data, async_op=True).get_future()
         if rank == 0:
             dist.distributed_c10d._abort_process_group()
             aborted.set()
