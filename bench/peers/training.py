@@ -144,8 +144,9 @@ def _compare(flags: argparse.Namespace) -> int:
     if flags.json:
         print(json.dumps(rows, indent=2))
     else:
-        for cells in (rows[0].keys(), *(row.values() for row in rows)):
-            print("".join(f"{cell:>13}" for cell in cells))
+        print("".join(f"{heading:>13}" for heading in rows[0]))
+        for row in rows:
+            print("".join(f"{cell:>13}" for cell in row.values()))
     return 0
 
 
