@@ -87,6 +87,10 @@ SWITCHML_API switchml_status switchml_comm_create(
 SWITCHML_API void switchml_comm_destroy(switchml_comm* comm);
 SWITCHML_API void switchml_comm_abort(switchml_comm* comm);
 
+// Replaces the option "timeout", for unfinished collectives too.
+SWITCHML_API switchml_status switchml_comm_set_timeout(switchml_comm* comm,
+                                                       double seconds);
+
 // -1 for null.
 SWITCHML_API int switchml_comm_rank(const switchml_comm* comm);
 SWITCHML_API int switchml_comm_size(const switchml_comm* comm);

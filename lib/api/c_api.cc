@@ -9,6 +9,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/api/access.h"
+#include "lib/api/member.h"
 #include "lib/api/named_options.h"
 #include "switchml/switchml.h"
 
@@ -109,6 +111,14 @@ void switchml_comm_destroy(switchml_comm* comm) { delete comm; }
 
 void switchml_comm_abort(switchml_comm* comm) {
   if (comm != nullptr) Guarded([&] { comm->comm.Abort(); });
+}
+
+switchml_status switchml_comm_set_timeout(switchml_comm* comm, double seconds) {
+  namespace internal = switchml::internal;
+  return Guarded([&] {
+    internal::ThrowIfError(internal::Access::MemberOf(Given(comm, "comm").comm)
+                               .SetTimeout(seconds));
+  });
 }
 
 int switchml_comm_rank(const switchml_comm* comm) {

@@ -6,6 +6,7 @@
 #include "backends/factory.h"
 #include "lib/api/routes.h"
 #include "lib/api/visit.h"
+#include "lib/support/clock.h"
 #include "lib/support/status.h"
 #include "lib/support/text.h"
 
@@ -51,10 +52,15 @@ absl::Status Member::StartEngine(const Settings& settings) {
             client.ReportMismatch(sequence, call);
           },
       .on_long_wait =
-          [&client](uint64_t sequence) { client.ReportLongWait(sequence); },
-      .on_warning_overdue = [&client] { client.WarnIfUnanswered(); },
+          [&client](uint64_t sequence, engine::Time waited) {
+            client.ReportLongWait(sequence, waited);
+          },
+      .on_warning_overdue =
+          [&client](engine::Time waited) { client.WarnIfUnanswered(waited); },
       .on_timeout =
-          [&client](uint64_t sequence) { client.ReportTimeout(sequence); },
+          [&client](uint64_t sequence, engine::Time waited) {
+            client.ReportTimeout(sequence, waited);
+          },
       .on_stop =
           [&client](const collectives::Progress& progress,
                     const absl::Status& cause) {
@@ -113,6 +119,16 @@ void Member::Abort() {
   const Visit visit;
   engine_->Stop(absl::CancelledError(
       "Abort() was called; make a new communicator to go on"));
+}
+
+absl::Status Member::SetTimeout(double seconds) {
+  if (!(seconds > 0)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the timeout is ", seconds, "; use a number of seconds above 0"));
+  }
+  const Visit visit;
+  if (!forked()) engine_->SetTimeout(FromSeconds(seconds));
+  return absl::OkStatus();
 }
 
 Counters Member::counters() const {

@@ -26,6 +26,7 @@ class Member {
   absl::StatusOr<std::shared_ptr<Completion>> Submit(
       const collectives::Call& call, bool will_wait);
   void Abort();
+  absl::Status SetTimeout(double seconds);
 
   const collectives::Layout& layout() const { return layout_; }
   Counters counters() const;

@@ -119,23 +119,25 @@ class GrpcClient final : public ControllerClient {
     Write(message);
   }
 
-  void ReportLongWait(uint64_t sequence) override {
+  void ReportLongWait(uint64_t sequence,
+                      std::chrono::nanoseconds waited) override {
     const std::lock_guard lock(mutex_);
     warned_ = false;
-    Write(StallOf(sequence, warning_time(), true));
+    Write(StallOf(sequence, waited, true));
   }
 
-  void WarnIfUnanswered() override {
+  void WarnIfUnanswered(std::chrono::nanoseconds waited) override {
     const std::lock_guard lock(mutex_);
     if (warned_) return;
     log_.Warn(absl::StrCat(
-        "no progress for ", ToSeconds(warning_time()), " s, and ", title_,
+        "no progress for ", ToSeconds(waited), " s, and ", title_,
         " does not say why; still waiting, until SWITCHML_TIMEOUT"));
   }
 
-  void ReportTimeout(uint64_t sequence) override {
+  void ReportTimeout(uint64_t sequence,
+                     std::chrono::nanoseconds waited) override {
     const std::lock_guard lock(mutex_);
-    Write(StallOf(sequence, application_.timeout, false));
+    Write(StallOf(sequence, waited, false));
   }
 
   void Leave(const collectives::Progress& progress,

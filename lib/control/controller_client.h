@@ -75,11 +75,13 @@ class ControllerClient {
   virtual void Watch(Watcher watcher) = 0;
 
   virtual void ReportMismatch(uint64_t sequence, const std::string& call) = 0;
-  virtual void ReportLongWait(uint64_t sequence) = 0;
+  virtual void ReportLongWait(uint64_t sequence,
+                              std::chrono::nanoseconds waited) = 0;
   // The controller words the warning of a long wait; this is for when it has
   // not.
-  virtual void WarnIfUnanswered() = 0;
-  virtual void ReportTimeout(uint64_t sequence) = 0;
+  virtual void WarnIfUnanswered(std::chrono::nanoseconds waited) = 0;
+  virtual void ReportTimeout(uint64_t sequence,
+                             std::chrono::nanoseconds waited) = 0;
 
   // `reason` is empty if nothing went wrong. Later calls do nothing.
   virtual void Leave(const collectives::Progress& progress,

@@ -152,9 +152,9 @@ void Engine::Drive(Station& station, Held holder, uint64_t until, Lock& lock) {
 
 // Acts on a mismatch or a stall, and returns when to look again.
 Time Engine::Supervise(const Driver& driver, Time now) {
-  const Time warns_at =
-      driver.last_progress() + collectives::WarningTime(config_.timeout);
-  const Time times_out_at = driver.last_progress() + config_.timeout;
+  const Time warning_time = collectives::WarningTime(timeout_);
+  const Time warns_at = driver.last_progress() + warning_time;
+  const Time times_out_at = driver.last_progress() + timeout_;
   if (reported_) {
     // The controller's answer is due.
   } else if (const Job* job = driver.mismatch()) {
@@ -167,16 +167,16 @@ Time Engine::Supervise(const Driver& driver, Time now) {
                  "the same order")));
   } else if (now >= times_out_at) {
     reported_ = true;
-    config_.hooks.on_timeout(completed_);
+    config_.hooks.on_timeout(completed_, timeout_);
     // A session ends once, so after that the controller has no more to say.
     GiveUpAt(ending_.ok() ? now + kControllerPatience : now, TimeoutError());
   } else if (now >= warns_at && completed_ >= unwarned_) {
     unwarned_ = completed_ + 1;
     warning_overdue_at_ = now + kWarningPatience;
-    config_.hooks.on_long_wait(completed_);
+    config_.hooks.on_long_wait(completed_, warning_time);
   } else if (now >= warning_overdue_at_) {
     warning_overdue_at_ = protocol::kNever;
-    if (now >= warns_at) config_.hooks.on_warning_overdue();
+    if (now >= warns_at) config_.hooks.on_warning_overdue(warning_time);
   }
   const Time gives_up_at =
       std::max(give_up_at_, driver.last_progress() + kLastSilence);
@@ -188,7 +188,7 @@ Time Engine::Supervise(const Driver& driver, Time now) {
 
 absl::Status Engine::TimeoutError() const {
   return absl::DeadlineExceededError(absl::StrCat(
-      "no progress for ", ToSeconds(config_.timeout), " s",
+      "no progress for ", ToSeconds(timeout_), " s",
       ending_.ok() ? ", and no word from the controller; check that it runs "
                      "and can be reached, or raise SWITCHML_TIMEOUT"
                    : ": this rank is cut off from the aggregator, and " +
@@ -247,6 +247,12 @@ void Engine::GiveUpAt(Time deadline, const absl::Status& cause) {
 
 void Engine::FailIfEnded() {
   if (!jobs_.empty() && completed_ >= ending_sequence_) Fail(ending_);
+}
+
+void Engine::SetTimeout(Time timeout) {
+  const Lock lock(mutex_);
+  timeout_ = timeout;
+  for (Station& station : stations_) Rouse(station);
 }
 
 void Engine::Stop(const absl::Status& cause) {

@@ -31,9 +31,10 @@ namespace switchml::engine {
 // than this rank can.
 struct Hooks {
   std::function<void(uint64_t sequence, const std::string& call)> on_mismatch;
-  std::function<void(uint64_t sequence)> on_long_wait;  // At WarningTime.
-  std::function<void()> on_warning_overdue;  // A moment later, if it lasts.
-  std::function<void(uint64_t sequence)> on_timeout;
+  // At WarningTime, and then a moment later if the wait lasts.
+  std::function<void(uint64_t sequence, Time waited)> on_long_wait;
+  std::function<void(Time waited)> on_warning_overdue;
+  std::function<void(uint64_t sequence, Time waited)> on_timeout;
   std::function<void(const collectives::Progress&, const absl::Status& cause)>
       on_stop;
 };
@@ -64,6 +65,9 @@ class Engine {
   // The session is over: collectives from `sequence` on fail with `cause`. If
   // that is not known, those already queued get a moment to finish.
   void End(const absl::Status& cause, std::optional<uint64_t> sequence);
+
+  // Holds for unfinished collectives too.
+  void SetTimeout(Time timeout);
 
   // Fails everything, and returns once no buffer is in use.
   void Stop(const absl::Status& cause);
@@ -121,6 +125,7 @@ class Engine {
   std::deque<Station> stations_;
   std::deque<Job> jobs_;  // The unfinished ones, oldest first.
   uint64_t completed_ = 0;
+  Time timeout_ = config_.timeout;
   collectives::History history_;
   uint64_t unwarned_ = 0;  // The first job whose wait has drawn no warning.
   Time warning_overdue_at_ = protocol::kNever;

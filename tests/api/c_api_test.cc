@@ -111,6 +111,19 @@ TEST(CApiTest, AFailureReachesWaitersAndCallbacks) {
   switchml_request_destroy(request);
 }
 
+TEST(CApiTest, ANewTimeoutHoldsForACollectiveThatAlreadyWaits) {
+  const Cluster cluster;
+  const std::array<Comm, 2> comms = JoinPair(cluster);
+  switchml_request* request = nullptr;
+  ASSERT_EQ(switchml_barrier(comms[0].get(), nullptr, &request), SWITCHML_OK);
+  ExpectStatus(switchml_comm_set_timeout(comms[0].get(), 0),
+               SWITCHML_INVALID_ARGUMENT, {"above 0"});
+  EXPECT_EQ(switchml_comm_set_timeout(comms[0].get(), 0.25), SWITCHML_OK);
+  ExpectStatus(switchml_request_wait(request), SWITCHML_TIMED_OUT,
+               {"0.25 s", "rank 1"});
+  switchml_request_destroy(request);
+}
+
 TEST(CApiTest, BadOptionsAreNamed) {
   const auto refused = [](switchml_option option, const Phrases& phrases) {
     switchml_comm* comm = nullptr;

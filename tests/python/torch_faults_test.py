@@ -4,6 +4,7 @@ import datetime
 import os
 import signal
 import threading
+import time
 
 import pytest
 import torch
@@ -65,13 +66,31 @@ def test_a_rank_that_never_calls_times_the_others_out(torch_job, limit):
         if rank == 0:
             if limit == "set_timeout":
                 group.set_timeout(second / 10)
-            cause = "timed out" if limit == "set_timeout" else "rank 1 .* alive"
-            with pytest.raises(dist.DistBackendError, match=cause):
+            with pytest.raises(dist.DistBackendError, match=r"rank 1 .* alive"):
                 dist.all_reduce(torch.ones(1), group=group)
             failed.set()
         assert failed.wait(PATIENCE)
 
     torch_job(2, main, timeout=dist.default_pg_timeout.total_seconds())
+
+
+@pytest.mark.parametrize("longer", ["set_timeout", "options"])
+def test_a_timeout_may_be_raised_after_the_join(torch_job, longer):
+    def main(rank):
+        group = dist.new_group()
+        dist.barrier(group)
+        group.set_timeout(datetime.timedelta(seconds=0.1))
+        options = dist.BarrierOptions()
+        if longer == "options":
+            options.timeout = datetime.timedelta(seconds=PATIENCE)
+        else:
+            group.set_timeout(datetime.timedelta(seconds=PATIENCE))
+        time.sleep(rank * 3)
+        assert group.barrier(options).wait()
+
+    torch_job(
+        2, main, SWITCHML_TIMEOUT="2", timeout=dist.default_pg_timeout.total_seconds()
+    )
 
 
 def test_a_groups_first_call_times_out_too(torch_job):

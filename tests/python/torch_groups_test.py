@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor as Distributed
 from torch.distributed.tensor import Partial, Shard, distribute_tensor
@@ -40,6 +41,43 @@ def test_it_may_be_named_for_one_group_or_one_device(torch_job, backend):
         assert data == 3
 
     torch_job(3, main, backend=backend)
+
+
+def test_a_split_group_is_ours_too(torch_job):
+    def main(rank):
+        group = dist.group.WORLD.split_group([2, 0], group_name="even")
+        if rank == 1:
+            assert group is None
+            return
+        assert (group.name(), group.group_name) == ("switchml", "even")
+        assert group.rank() == (rank == 0)
+        data = torch.tensor([10**rank], dtype=torch.int16)  # Gloo has no such type.
+        group.allreduce([data]).wait()
+        assert data == 101
+        group.shutdown()
+
+    torch_job(3, main)
+
+
+def test_only_some_ranks_may_pass_a_functional_collectives_result(torch_job):
+    def main(rank):
+        result = functional.all_reduce(torch.ones(3), "sum", dist.group.WORLD)
+        assert type(result) is not torch.Tensor
+        data = result if rank == 0 else torch.zeros(3)
+        dist.broadcast(data, 0)
+        assert data.tolist() == [2, 2, 2]
+
+    torch_job(2, main)
+
+
+def test_a_monitored_barrier_ends_earlier_work(torch_job):
+    def main(rank):
+        data = torch.ones(4, 2)
+        dist.all_reduce(data[:, 0], async_op=True)
+        dist.group.WORLD.monitored_barrier(datetime.timedelta(seconds=PATIENCE))
+        assert data.sum(0).tolist() == [8, 4]
+
+    torch_job(2, main)
 
 
 def test_a_mesh_joins_only_the_groups_that_it_uses(torch_job, tofino):

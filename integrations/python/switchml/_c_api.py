@@ -45,6 +45,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "comm_create": (c_int, POINTER(Option), c_size_t, POINTER(c_void_p)),
     "comm_destroy": (None, c_void_p),
     "comm_abort": (None, c_void_p),
+    "comm_set_timeout": (c_int, c_void_p, c_double),
     "comm_rank": (c_int, c_void_p),
     "comm_size": (c_int, c_void_p),
     "comm_counters": (c_int, c_void_p, POINTER(c_uint64), c_size_t),

@@ -98,6 +98,12 @@ class Member:
                 raise _c_api.last_error(status)
         return dict(zip(_c_api.COUNTERS, values, strict=True))
 
+    def set_timeout(self, seconds: float) -> None:
+        with self._lock:
+            self._check_open()
+            if status := self._library.switchml_comm_set_timeout(self._handle, seconds):
+                raise _c_api.last_error(status)
+
     def abort(self) -> None:
         if self._process == os.getpid():
             with self._lock:

@@ -1,11 +1,15 @@
 """Checks a call's arguments before it is queued, so that a bad one has no effect."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+
+_P = ParamSpec("_P")
 
 
 def options(kind: Any, **fields: object) -> Any:
@@ -25,7 +29,28 @@ def are_ours(*lists: Sequence[Tensor]) -> bool:
                 return False
             if tensor._python_dispatch or tensor.is_quantized or tensor.is_nested:
                 return False
+            if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+                return False
     return True
+
+
+def settled(method: Callable[_P, dist.Work]) -> Callable[_P, dist.Work]:
+    """Gives `method` the plain tensors behind the results of functional collectives.
+
+    Only some ranks may hold such a result, and all must take the same route.
+    """
+
+    @functools.wraps(method)
+    def call(*arguments: _P.args, **named: _P.kwargs) -> dist.Work:
+        return method(*map(_settle, arguments), **named)
+
+    return call
+
+
+def _settle(value: Any) -> Any:
+    if type(value) is list:
+        return [_settle(each) for each in value]
+    return value.trigger_wait() if hasattr(type(value), "trigger_wait") else value
 
 
 def root(rank: int, size: int) -> int:

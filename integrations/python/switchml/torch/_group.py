@@ -8,10 +8,10 @@ which breaks is_completed() and a recv() from any source.
 import atexit
 import contextlib
 import datetime
-import math
 import os
 import sys
 import time
+import types
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,7 +44,8 @@ class Group(dist.ProcessGroup):
         super().__init__(rank, size)
         self._rank: int = rank
         self._size: int = size
-        self._limit_seconds = math.inf
+        self._patience = _timeout_seconds(timeout)
+        self._global_ranks = list(options.global_ranks_in_group or range(size))
         meeting = _rendezvous.meet(options.store, rank, size, timeout)
         self._store = meeting.store
 
@@ -85,7 +86,7 @@ class Group(dist.ProcessGroup):
     def _join(self) -> _member.Member:
         # Gloo knows at once of a rank that has died. The controller never met it.
         arrival = self._stock.barrier(c10d.BarrierOptions())
-        seconds = self._options["timeout"]
+        seconds = self._sequencer.patience(self._patience)
         # Its wait() would abort the process if it returned while Python finalizes.
         if not _rendezvous.poll(arrival.is_completed, seconds):
             raise Error(
@@ -94,7 +95,7 @@ class Group(dist.ProcessGroup):
                 "check that every rank does, or allow it longer",
             )
         arrival.wait()
-        return _member.join(self._options)
+        return _member.join({**self._options, "timeout": seconds})
 
     # The life cycle.
 
@@ -105,9 +106,39 @@ class Group(dist.ProcessGroup):
         return self._store
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
-        self._limit_seconds = timeout.total_seconds()
-        self._options["timeout"] = self._limit_seconds
+        self._patience = timeout.total_seconds()
         self._stock.set_timeout(timeout)
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: datetime.timedelta | None = None,
+        opts: Any = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: Any = None,
+    ) -> "Group | None":
+        """A device mesh calls it once a GPU is bound. PyTorch's own would crash."""
+        if self._rank not in ranks:
+            return None
+        name = group_name or f"{self.group_name}:split:{ranks}"
+        options = types.SimpleNamespace(
+            store=dist.PrefixStore(f"split/{name}/{ranks}", self._store),
+            group_rank=ranks.index(self._rank),
+            group_size=len(ranks),
+            timeout=timeout or datetime.timedelta(seconds=self._patience),
+            group_id=name,
+            global_ranks_in_group=[self._global_ranks[rank] for rank in ranks],
+        )
+        group = Group(options, opts)
+        group._set_group_name(name)
+        group._set_group_desc(group_desc or name)
+        return group
+
+    def merge_remote_group(self, *arguments: Any, **named: Any) -> dist.ProcessGroup:
+        raise NotImplementedError(
+            "switchml: groups cannot be merged; make one with init_process_group"
+        )
 
     def shutdown(self) -> None:
         try:
@@ -139,11 +170,13 @@ class Group(dist.ProcessGroup):
     def barrier(self, opts: Any = None) -> dist.Work:
         device = getattr(opts, "device", None)
         if device is not None and device.type != "cpu":
+            self._sequencer.drain()
             return self._stock.barrier(opts)
         if isinstance(opts, datetime.timedelta):
             opts = _checks.options(c10d.BarrierOptions, timeout=opts)
         return self._submit(self._do.barrier, [], [], opts)
 
+    @_checks.settled
     def broadcast(self, tensors: Any, opts: Any = None) -> dist.Work:
         if isinstance(tensors, Tensor):
             tensors = [tensors]
@@ -160,6 +193,7 @@ class Group(dist.ProcessGroup):
             outputs=tensors,
         )
 
+    @_checks.settled
     def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> dist.Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         if not isinstance(opts, c10d.AllreduceOptions):
@@ -169,6 +203,7 @@ class Group(dist.ProcessGroup):
             return self._pass_on("allreduce", tensors, tensors, opts)
         return self._all_reduce_each(tensors, opts)
 
+    @_checks.settled
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or c10d.AllreduceCoalescedOptions()
         if not _checks.are_ours(tensors):
@@ -179,6 +214,7 @@ class Group(dist.ProcessGroup):
         parts = [(t, reduction_of(opts.reduceOp, t.dtype)) for t in tensors]
         return self._submit_each(self._do.all_reduce, parts, [], tensors, opts)
 
+    @_checks.settled
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> dist.Work:
         if isinstance(tensors, Tensor):
             tensors = [tensors]
@@ -196,6 +232,7 @@ class Group(dist.ProcessGroup):
             outputs=tensors,
         )
 
+    @_checks.settled
     def allgather(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
         if isinstance(tensors, Tensor):
             outs, tensors = [outs], [tensors]
@@ -207,6 +244,7 @@ class Group(dist.ProcessGroup):
         do = self._do.all_gather_list
         return self._submit_each(do, parts, tensors, outs[0], opts)
 
+    @_checks.settled
     def allgather_coalesced(
         self, outs: list[Tensors], tensors: Tensors, opts: Any = None
     ) -> dist.Work:
@@ -220,6 +258,7 @@ class Group(dist.ProcessGroup):
         writes = [out for row in outs for out in row]
         return self._submit_each(self._do.all_gather_list, parts, tensors, writes, opts)
 
+    @_checks.settled
     def all_gather_single(
         self, out: Tensor, tensor: Tensor, opts: Any = None
     ) -> dist.Work:
@@ -229,6 +268,7 @@ class Group(dist.ProcessGroup):
             return self._pass_on("_allgather_base", tensors, out, tensor, opts)
         return self.all_gather_single_coalesced(outs, tensors, opts)
 
+    @_checks.settled
     def all_gather_single_coalesced(
         self, outs: Tensors, tensors: Tensors, opts: Any = None
     ) -> dist.Work:
@@ -241,6 +281,7 @@ class Group(dist.ProcessGroup):
             _checks.whole(out, tensor, self._size)
         return self._submit_each(self._do.all_gather, parts, tensors, outs, opts)
 
+    @_checks.settled
     def reduce_scatter(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
         if isinstance(outs, Tensor):
             outs, tensors = [outs], [tensors]
@@ -254,6 +295,7 @@ class Group(dist.ProcessGroup):
         do = self._do.reduce_scatter_list
         return self._submit_each(do, parts, tensors[0], outs, opts)
 
+    @_checks.settled
     def reduce_scatter_single(
         self, out: Tensor, tensor: Tensor, opts: Any = None
     ) -> dist.Work:
@@ -263,6 +305,7 @@ class Group(dist.ProcessGroup):
             return self._pass_on("_reduce_scatter_base", tensors, out, tensor, opts)
         return self.reduce_scatter_single_coalesced(outs, tensors, opts)
 
+    @_checks.settled
     def reduce_scatter_single_coalesced(
         self, outs: Tensors, tensors: Tensors, opts: Any = None
     ) -> dist.Work:
@@ -278,6 +321,7 @@ class Group(dist.ProcessGroup):
 
     # What aggregation cannot speed up. Gloo misreads a tensor that is not plain.
 
+    @_checks.settled
     def gather(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
         if isinstance(tensors, Tensor):
             outs, tensors = [outs] if outs else [], [tensors]
@@ -295,6 +339,7 @@ class Group(dist.ProcessGroup):
 
         return self._through_gloo(call, writes, tensors, opts)
 
+    @_checks.settled
     def gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> dist.Work:
         opts = opts or c10d.GatherOptions()
         outs, tensors = [out], [tensor]
@@ -310,6 +355,7 @@ class Group(dist.ProcessGroup):
 
         return self._through_gloo(call, outs if is_root else [], tensors, opts)
 
+    @_checks.settled
     def scatter(self, outs: Any, tensors: Any, opts: Any = None) -> dist.Work:
         if isinstance(outs, Tensor):
             outs, tensors = [outs], [tensors] if tensors else []
@@ -327,6 +373,7 @@ class Group(dist.ProcessGroup):
 
         return self._through_gloo(call, outs, reads, opts)
 
+    @_checks.settled
     def alltoall(self, outs: Tensors, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or c10d.AllToAllOptions()
         if not _checks.are_ours(outs, tensors):
@@ -347,6 +394,7 @@ class Group(dist.ProcessGroup):
 
         return self._submit(begin, tensors, outs, opts, aggregated=False)
 
+    @_checks.settled
     def all_to_all_single(
         self,
         out: Tensor,
@@ -369,15 +417,18 @@ class Group(dist.ProcessGroup):
 
         return self._through_gloo(call, outs, tensors, opts)
 
+    @_checks.settled
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> dist.Work:
         if _checks.are_ours(tensors):
             self._sequencer.wait_for_tensors_of(Job(_nothing, tensors, []))
             tensors = [plain(tensor) for tensor in tensors]
         return self._stock.send(tensors, peer, tag)
 
+    @_checks.settled
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> dist.Work:
         return self._receive(self._stock.recv, tensors, peer, tag)
 
+    @_checks.settled
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> dist.Work:
         return self._receive(self._stock.recv_anysource, tensors, tag)
 
@@ -395,8 +446,7 @@ class Group(dist.ProcessGroup):
     def monitored_barrier(
         self, timeout: datetime.timedelta, wait_all_ranks: bool = False
     ) -> None:
-        # Gloo numbers its collectives, so those called earlier must reach it first.
-        if not self._sequencer.wait_until_begun(timeout.total_seconds()):
+        if not self._sequencer.drain(timeout.total_seconds()):
             raise dist.DistBackendError(
                 "switchml: monitored_barrier timed out behind an earlier collective, "
                 "which some rank has not called"
@@ -424,9 +474,9 @@ class Group(dist.ProcessGroup):
         if outputs is not None:
             job.outputs = list(outputs)
         seconds = 0 if opts is None else opts.timeout.total_seconds()
-        job.deadline = time.monotonic() + (
-            seconds if seconds > 0 else self._limit_seconds
-        )
+        if seconds > 0:
+            job.deadline = time.monotonic() + seconds
+        job.patience = max(seconds, self._patience)
         self._sequencer.submit(job, aggregated=aggregated)
         return Work(job, self._sequencer, self._notifier)
 
@@ -465,7 +515,7 @@ class Group(dist.ProcessGroup):
         """Leaves the call to PyTorch, as for a CUDA, sparse or subclassed tensor."""
         if any(tensor.is_cpu for tensor in tensors):
             # Gloo numbers its collectives, so earlier ones must reach it first.
-            self._sequencer.wait_until_begun(None)
+            self._sequencer.wait_until_begun()
         return getattr(self._stock, name)(*arguments)
 
 
@@ -482,7 +532,6 @@ def _session_options(options: Any, name: str) -> dict[str, object]:
         "session": f"{cut(job)}-{cut(options.group_id)}-{name}",
         "rank": options.group_rank,
         "world_size": options.group_size,
-        "timeout": _timeout_seconds(options.timeout),
     }
 
 

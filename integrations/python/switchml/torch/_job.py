@@ -80,6 +80,7 @@ class Job:
         self.epilogue: list[Callable[[], object]] = []
         self.outputs = list(writes)
         self.deadline = math.inf
+        self.patience = math.inf  # The seconds that it may go without progress.
         self.done = False
         self.error: BaseException | None = None
         self._reads = [span(tensor) for tensor in reads]

@@ -32,6 +32,7 @@ class Sequencer:
         self._lock = threading.RLock()
         self._begun = threading.Condition(self._lock)
         self._member: Member | None = None
+        self._patience: float | None = None  # What the member was last told.
         self._failure: BaseException | None = None
         self._unfinished: collections.deque[Job] = collections.deque()
         # Each with the job that must end first, and whether it needs the member.
@@ -102,15 +103,19 @@ class Sequencer:
         if needed:
             self.wait(needed[-1])
 
-    def wait_until_begun(self, seconds: float | None) -> bool:
+    def wait_until_begun(self) -> None:
         with self._lock:
-            return self._begun.wait_for(lambda: not self._backlog, seconds)
+            self._begun.wait_for(lambda: not self._backlog)
 
-    def drain(self, seconds: float = math.inf) -> None:
+    def patience(self, least: float) -> float:
+        """Jobs end in order, so all get the time that any is allowed."""
+        with self._lock:
+            return max([least, *(job.patience for job in self._unfinished)])
+
+    def drain(self, seconds: float = math.inf) -> bool:
         with self._lock:
             last = self._unfinished[-1] if self._unfinished else None
-        if last is not None:
-            self.wait(last, seconds)
+        return last is None or self.wait(last, seconds)
 
     def fail(self, cause: BaseException) -> None:
         """Fails every unfinished and later job, here and on the other ranks."""
@@ -153,6 +158,7 @@ class Sequencer:
         assert job.begin is not None
         try:
             job.begin(job)
+            self._pass_on_patience(job)
             job.begin = None
         except Exception as error:
             # Part of it may be under way, so the ranks are no longer in step.
@@ -160,6 +166,11 @@ class Sequencer:
         except BaseException as error:
             self.fail(_interrupted(error))
             raise
+
+    def _pass_on_patience(self, job: Job) -> None:
+        if self._member is not None and job.patience != self._patience:
+            self._patience = self.patience(job.patience)
+            self._member.set_timeout(self._patience)
 
     def _work_off_backlog(self) -> None:
         while True:
