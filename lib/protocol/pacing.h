@@ -44,11 +44,15 @@ class Window {
 // during which results keep coming.
 class QueryTimer {
  public:
-  Time deadline() const {
+  // With `many` packets in flight, a loss is soon overtaken, and a silence is
+  // more likely a busy peer.
+  Time deadline(bool many) const {
     // The pause grows with the silence, so a late rank costs few queries, and
     // a loss after a long wait prolongs it by a quarter at most.
     return paused_ +
-           std::clamp((paused_ - started_) / 4, Patience(), kMaxPause);
+           std::clamp((paused_ - started_) / 4,
+                      many ? std::max(Patience(), kCalmPause) : Patience(),
+                      kMaxPause);
   }
 
   // Whether this silence is more likely a loss than a late rank.

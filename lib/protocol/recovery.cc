@@ -23,7 +23,7 @@ void Stream::OnAnswer(const Slot& slot, bool lost, Time now) {
   // The path has drained up to the timer's query. What still has no result was
   // either lost or waits for another rank, and only asking tells which.
   if (slot.state == State::kAskedOnTimer && (lost || timer_.suspects_loss())) {
-    overtaken_serial_ = std::max(overtaken_serial_, slot.query_serial);
+    drained_serial_ = std::max(drained_serial_, slot.query_serial);
   }
 }
 
@@ -56,19 +56,20 @@ size_t Stream::NextQuery(Time now, uint8_t* packet) {
       return WriteQuery(oldest_slot_, State::kAskedOnTimer, now, packet);
     }
   }
-  if (now >= timer_.deadline()) {
+  if (now >= deadline()) {
     timer_.OnFired(now);
     const uint32_t newest = asked_.empty() ? flights_.back() : asked_.back();
     ask_oldest_ = newest != oldest_slot_;
     return WriteQuery(newest, State::kAskedOnTimer, now, packet);
   }
 
+  const uint64_t overdue_serial = std::max(overtaken_serial_, drained_serial_);
   if (!asked_.empty() && slots_[asked_.front()].latest_serial <
-                             std::max(answered_serial_, overtaken_serial_)) {
+                             std::max(answered_serial_, overdue_serial)) {
     return WriteQuery(asked_.front(), State::kAsked, now, packet);
   }
   if (!flights_.empty() && asked_.size() < kMaxQueries &&
-      slots_[flights_.front()].latest_serial < overtaken_serial_) {
+      slots_[flights_.front()].latest_serial < overdue_serial) {
     return WriteQuery(flights_.front(), State::kAsked, now, packet);
   }
   return 0;

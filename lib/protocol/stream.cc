@@ -7,12 +7,6 @@
 #include "lib/protocol/tag.h"
 
 namespace switchml::protocol {
-namespace {
-
-// About one send's worth, so asking about them all costs little.
-constexpr uint32_t kFewPackets = 64;
-
-}  // namespace
 
 Stream::Stream(const Stripe& stripe, Share share, int rank, uint32_t window)
     : stripe_(stripe),
@@ -111,6 +105,9 @@ void Stream::OnResult(uint32_t index, const Header& header, Bytes payload,
 
   if ((header.flags & kToAll) == 0 && IsAsked(slot)) OnAnswer(slot, true, now);
   overtaken_serial_ = std::max(overtaken_serial_, slot.first_serial);
+  // A result that needed no help shows that the stream moves, so any loss will
+  // be overtaken.
+  if (slot.latest_serial == slot.first_serial) drained_serial_ = 0;
   if (now != last_progress_) {
     timer_.OnRoundTrip(now - slot.sent_at);
     // If the timer learnt to wait for other ranks' repairs, each rank would

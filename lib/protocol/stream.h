@@ -38,7 +38,8 @@ class Stream {
   size_t NextPacket(Time now, uint8_t* packet);
 
   Time deadline() const {
-    return outstanding() == 0 ? kNever : timer_.deadline();
+    return outstanding() == 0 ? kNever
+                              : timer_.deadline(outstanding() > kFewPackets);
   }
 
   // Operations finish in the order they were queued.
@@ -60,6 +61,9 @@ class Stream {
   uint64_t refused() const { return refused_; }
 
  private:
+  // About one send's worth, so asking about them all costs little.
+  static constexpr uint32_t kFewPackets = 64;
+
   enum class State : uint8_t {
     kPermitted,
     kSent,          // In flights_.
@@ -146,7 +150,8 @@ class Stream {
   FlightList asked_;    // Slots that await the answer to a query.
   uint64_t next_serial_ = 0;
   uint64_t overtaken_serial_ = 0;  // A result below this is overdue.
-  uint64_t answered_serial_ = 0;   // And so is an answer below this.
+  uint64_t drained_serial_ = 0;    // Likewise, as the timer has found.
+  uint64_t answered_serial_ = 0;   // An answer below this is overdue.
   uint32_t held_ = 0;              // How many slots are held.
   uint32_t lost_ = 0;              // How many are kLost.
   bool ask_oldest_ = false;        // The timer's second query is due.

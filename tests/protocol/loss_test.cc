@@ -147,6 +147,14 @@ TEST_F(Repair, FindsLossesAmongPacketsThatWaitForAnotherRank) {
   EXPECT_EQ(report.ranks[0].finished_at, 2s + kRoundTrip);
 }
 
+// Each query would draw a second result, and so cause the next silence.
+TEST_F(Repair, IsNotProvokedByAPeersJitterWhileManyPacketsAreInFlight) {
+  scenario.ranks[1].between_calls = 1s + 1ms;
+  Run([&](const Crossing& packet) { return Warning(packet); });
+  EXPECT_EQ(report.resends, 1);
+  EXPECT_EQ(QueriesBetween(1s, 2s), 0);
+}
+
 TEST_F(Repair, RepeatsALostQueryWithoutWaitingForTheTimer) {
   scenario.jobs = {kCall};
   bool lost_query = false;
