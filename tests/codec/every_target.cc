@@ -42,17 +42,18 @@ Words EveryTarget::RandomFloats(size_t count, float largest) {
   return floats;
 }
 
-::testing::AssertionResult SameWords(const Words& actual, const Words& expected) {
+::testing::AssertionResult SameWords(const Words& actual,
+                                     const Words& expected) {
   if (actual.size() != expected.size()) {
     return ::testing::AssertionFailure()
            << actual.size() << " elements, not " << expected.size();
   }
   for (size_t i = 0; i < actual.size(); ++i) {
     if (actual[i] == expected[i]) continue;
-    return ::testing::AssertionFailure(::testing::Message()
-                                     << "element " << i << " of "
-                                     << actual.size() << " is 0x" << std::hex
-                                     << actual[i] << ", not 0x" << expected[i]);
+    return ::testing::AssertionFailure(
+        ::testing::Message()
+        << "element " << i << " of " << actual.size() << " is 0x" << std::hex
+        << actual[i] << ", not 0x" << expected[i]);
   }
   return ::testing::AssertionSuccess();
 }

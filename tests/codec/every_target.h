@@ -36,11 +36,12 @@ class EveryTarget : public ::testing::TestWithParam<int64_t> {
 };
 
 // Compares bits, and names the first element that differs.
-::testing::AssertionResult SameWords(const Words& actual, const Words& expected);
+::testing::AssertionResult SameWords(const Words& actual,
+                                     const Words& expected);
 
 }  // namespace switchml::codec
 
-#define SWITCHML_ON_EVERY_TARGET(suite)                                  \
+#define SWITCHML_ON_EVERY_TARGET(suite)                                    \
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(suite::Targets()), \
                            suite::Name)
 

@@ -171,7 +171,8 @@ Ids Machines::Drain(Stream& stream, Time now) {
 Move Machines::MoveTable(int from, int event) {
   TableState state = table_.states[from];
   const Header header = HeaderOf(events_[event]);
-  const auto [verdict, reply, declined] = state.table.Accept(events_[event].bytes);
+  const auto [verdict, reply, declined] =
+      state.table.Accept(events_[event].bytes);
   if (verdict == Verdict::kRefused) {
     throw std::runtime_error("a packet was refused");
   }
