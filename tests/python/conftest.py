@@ -5,6 +5,7 @@ import datetime
 import itertools
 import os
 import secrets
+import signal
 import subprocess
 
 import pytest
@@ -16,6 +17,8 @@ for variable in list(os.environ):
     if variable.startswith("SWITCHML_") or variable in ("RANK", "WORLD_SIZE"):
         del os.environ[variable]
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+# A shell's background job starts with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextlib.contextmanager
