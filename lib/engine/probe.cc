@@ -24,15 +24,17 @@ size_t Probe(const Route& route, Time limit) {
 
   const Time deadline = Now() + limit;
   Time pause = kFirstPause;
+  bool bare_is_due = false;
   size_t longest = 0;
   for (Time now = Now(), next = now; now < deadline && longest < full.size();
        now = Now()) {
     if (now >= next) {
-      send(full);
-      // A header alone tells a narrow path from a closed one.
-      if (pause > kFirstPause) send(bare);
-      next = now + pause;
-      pause = std::min(2 * pause, kLongestPause);
+      // A header alone tells a narrow path from a closed one. They take turns,
+      // since two echoes that left in one run could be lost together.
+      send(bare_is_due ? bare : full);
+      next = now + pause / 2;
+      if (bare_is_due) pause = std::min(2 * pause, kLongestPause);
+      bare_is_due = !bare_is_due;
     }
     Poll({&watched, 1}, std::min(next, deadline) - now);
     route.channel->Receive(inbox);
